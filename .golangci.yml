@@ -1,0 +1,30 @@
+version: "2"
+run:
+  timeout: 15m
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - errorlint
+    - misspell
+    - nolintlint
+    - unconvert
+    - usestdlibvars
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    staticcheck:
+      checks:
+        - all
+        - -ST1003 # API field names follow Kubernetes' spelling
+        - -ST1005 # clients match on upstream's capitalised messages
+        - -SA1019 # deprecated API fields and kinds are still served
+        - -QF1008 # naming an embedded field is often clearer
+  exclusions:
+    presets:
+      - std-error-handling
+formatters:
+  enable:
+    - gofmt

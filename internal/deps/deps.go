@@ -1,0 +1,42 @@
+//go:build deps
+
+// Package deps pins the libraries that the design calls for.
+package deps
+
+import (
+	_ "github.com/anishathalye/porcupine"
+	_ "github.com/cyphar/filepath-securejoin"
+	_ "github.com/google/go-cmp/cmp"
+	_ "github.com/google/go-containerregistry/pkg/registry"
+	_ "github.com/google/go-containerregistry/pkg/v1/layout"
+	_ "github.com/google/go-containerregistry/pkg/v1/remote"
+	_ "github.com/google/go-containerregistry/pkg/v1/tarball"
+	_ "github.com/google/nftables"
+	_ "github.com/miekg/dns"
+	_ "github.com/moby/go-archive"
+	_ "github.com/moby/profiles/seccomp"
+	_ "github.com/opencontainers/runtime-spec/specs-go"
+	_ "github.com/prometheus/client_golang/prometheus/promhttp"
+	_ "github.com/robfig/cron/v3"
+	_ "github.com/rogpeppe/go-internal/testscript"
+	_ "github.com/spf13/cobra"
+	_ "github.com/tidwall/btree"
+	_ "github.com/vishvananda/netlink"
+	_ "go.etcd.io/bbolt"
+	_ "go.etcd.io/etcd/client/v3/concurrency"
+	_ "go.yaml.in/yaml/v3"
+	_ "golang.org/x/sync/errgroup"
+	_ "golang.org/x/term"
+	_ "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
+	_ "k8s.io/apiserver/pkg/admission/plugin/policy/validating"
+	_ "k8s.io/apiserver/pkg/admission/plugin/webhook/mutating"
+	_ "k8s.io/apiserver/pkg/endpoints/handlers"
+	_ "k8s.io/client-go/kubernetes"
+	_ "k8s.io/client-go/tools/clientcmd"
+	_ "k8s.io/client-go/tools/remotecommand"
+	_ "k8s.io/component-helpers/resource"
+	_ "k8s.io/cri-streaming/pkg/streaming/remotecommand"
+	_ "k8s.io/metrics/pkg/apis/metrics/v1beta1"
+	_ "k8s.io/pod-security-admission/policy"
+	_ "pgregory.net/rapid"
+)
