@@ -1,0 +1,42 @@
+package kinds
+
+import (
+	"encoding/json"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Encode returns the stored form of obj: bare protobuf for a built-in kind, whose
+// type the key gives, and JSON for a custom resource.
+func (*Catalog) Encode(_ store.Key, obj Object) ([]byte, error) {
+	if m, ok := obj.(message); ok {
+		return m.Marshal()
+	}
+	return json.Marshal(obj)
+}
+
+// Decode reverses Encode. It needs no custom kind to be known.
+func (c *Catalog) Decode(r store.Record) (Object, error) {
+	var obj Object = &unstructured.Unstructured{}
+	if k := c.builtin.byResource[r.Key.Resource]; k != nil {
+		obj = k.New()
+	} else if r.Key.Resource == ClusterSecrets.Resource() {
+		obj = &corev1.Secret{}
+	}
+	if m, ok := obj.(message); ok {
+		return obj, m.Unmarshal(r.Value)
+	}
+	return obj, json.Unmarshal(r.Value, obj)
+}
+
+// Size returns the length of obj's stored form.
+func (*Catalog) Size(obj Object) int {
+	if m, ok := obj.(message); ok {
+		return m.Size()
+	}
+	data, _ := json.Marshal(obj) // the commit reports a failure
+	return len(data)
+}

@@ -1,0 +1,64 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+)
+
+// ErrTooLarge marks a transaction that passes MaxTxObjects or MaxTxBytes.
+var ErrTooLarge = errors.New("the write is too large")
+
+// Tx is a transaction. Its reads include its own writes; do not write while ranging over one.
+type Tx struct {
+	*Snapshot
+	store   *Store
+	changes []*Change
+}
+
+// Put stores obj, which the store now owns, and sets its resourceVersion.
+func (tx *Tx) Put(key Key, obj Object) {
+	c := tx.begin(key, obj)
+	c.New = obj
+	tx.put(key, obj, c.size, tx.store.codec.Terms(key, obj))
+}
+
+// Delete removes the object at key, if there is one. Watchers see last as its
+// final state, so the store owns last and sets its resourceVersion.
+func (tx *Tx) Delete(key Key, last Object) {
+	if tx.Get(key) != nil {
+		tx.begin(key, last).Last = last
+		tx.remove(key)
+	}
+}
+
+func (tx *Tx) begin(key Key, obj Object) *Change {
+	if len(tx.changes) == 0 {
+		tx.Snapshot = tx.fork()
+		tx.revision = tx.store.revision
+	}
+	tx.revision++
+	obj.SetResourceVersion(strconv.FormatUint(tx.revision, 10))
+	c := &Change{Key: key, Old: tx.Get(key), Revision: tx.revision, size: tx.store.codec.Size(obj)}
+	tx.changes = append(tx.changes, c)
+	return c
+}
+
+func (tx *Tx) checkLimits() error {
+	if len(tx.changes) > MaxTxObjects {
+		return fmt.Errorf("%w: it changes %d objects, and the limit is %d", ErrTooLarge, len(tx.changes), MaxTxObjects)
+	}
+	if bytes := storedBytes(tx.changes); bytes > MaxTxBytes {
+		return fmt.Errorf("%w: it stores %d bytes, and the limit is %d", ErrTooLarge, bytes, MaxTxBytes)
+	}
+	return nil
+}
+
+func storedBytes(changes []*Change) (bytes int) {
+	for _, c := range changes {
+		if c.New != nil {
+			bytes += c.size
+		}
+	}
+	return bytes
+}
