@@ -33,6 +33,9 @@ func Declare[T Object, L runtime.Object](d Declaration[T, L]) *Kind {
 	if d.ValidateUpdate == nil {
 		k.ValidateUpdate = func(obj, _ Object) field.ErrorList { return k.Validate(obj) }
 	}
+	if d.PrepareDelete != nil {
+		k.PrepareDelete = edit(d.PrepareDelete)
+	}
 	if d.Changed == nil {
 		k.Changed = func(obj, old Object) bool { return !partEqual(obj, old, specPart) }
 	}

@@ -65,6 +65,8 @@ type Declaration[T Object, L runtime.Object] struct {
 	// Status, it is already cleared, or taken from the old object.
 	PrepareCreate func(T)
 	PrepareUpdate func(obj, old T)
+	// PrepareDelete edits a copy of an object whose deletion begins; it may add finalizers.
+	PrepareDelete func(T)
 	// Validate checks a new object. ValidateUpdate alone checks a changed one;
 	// if it is nil, Validate does.
 	Validate       func(T) field.ErrorList
@@ -136,6 +138,7 @@ type Kind struct {
 	Default        func(Object)
 	PrepareCreate  func(Object)
 	PrepareUpdate  func(obj, old Object)
+	PrepareDelete  func(Object) // nil if there is nothing to do
 	Validate       func(Object) field.ErrorList
 	ValidateUpdate func(obj, old Object) field.ErrorList
 	Warnings       func(Object) []string

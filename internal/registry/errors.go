@@ -1,0 +1,58 @@
+package registry
+
+import (
+	"context"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+var errModified = errors.New("the object has been modified; please apply your changes to the latest version and try again")
+
+func conflict(w *Write, why error) error {
+	return apierrors.NewConflict(w.Kind.GroupResource(), w.Name, why)
+}
+
+func notFound(w *Write) error { return apierrors.NewNotFound(w.Kind.GroupResource(), w.Name) }
+
+func invalid(w *Write, errs field.ErrorList) error {
+	return apierrors.NewInvalid(w.Kind.GVK().GroupKind(), w.Name, errs)
+}
+
+func alreadyExists(w *Write) error {
+	err := apierrors.NewAlreadyExists(w.Kind.GroupResource(), w.Name)
+	if existing := w.State.Get(w.Key()); existing != nil && existing.GetDeletionTimestamp() != nil {
+		err.ErrStatus.Message = "object is being deleted: " + err.ErrStatus.Message
+	}
+	return err
+}
+
+// Forbidden refuses a write in the words that admission uses.
+func Forbidden(w *Write, why error) *apierrors.StatusError {
+	name := w.Name
+	if name == "" && w.New != nil {
+		name = w.New.GetGenerateName()
+	}
+	return apierrors.NewForbidden(w.Kind.GroupResource(), name, why)
+}
+
+// statusError gives the store's failures a status that clients understand.
+func statusError(err error) error {
+	var status apierrors.APIStatus
+	switch {
+	case errors.As(err, &status):
+		return err
+	case errors.Is(err, store.ErrTooLarge):
+		return apierrors.NewRequestEntityTooLargeError(err.Error())
+	case errors.Is(err, store.ErrClosed):
+		return apierrors.NewServiceUnavailable("the server is shutting down")
+	case errors.As(err, new(*store.CommitError)):
+		return apierrors.NewInternalError(err)
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		return apierrors.NewTimeoutError("the request did not complete in time, and may or may not have taken effect", 1)
+	}
+	return err
+}

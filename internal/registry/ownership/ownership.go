@@ -1,0 +1,166 @@
+// Package ownership keeps metadata.managedFields: who set which field of an object.
+package ownership
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+)
+
+// Tracker records ownership for the kinds of one cluster.
+type Tracker struct {
+	catalog *kinds.Catalog
+}
+
+// NewTracker returns a tracker for the kinds in catalog.
+func NewTracker(catalog *kinds.Catalog) *Tracker { return &Tracker{catalog} }
+
+// Update gives manager the fields in which obj differs from live, which is nil for
+// a new object.
+func (t *Tracker) Update(k *kinds.Kind, subresource string, live, obj kinds.Object, manager string, now metav1.Time) {
+	if manager == "" {
+		manager = "unknown"
+	}
+	if live == nil {
+		live = k.New()
+	}
+	t.merge(k, subresource, live, obj, manager)
+}
+
+// merge is Update by way of the general merge library.
+func (t *Tracker) merge(k *kinds.Kind, subresource string, live, obj kinds.Object, manager string) {
+	managed := live.GetManagedFields()
+	// An object that does not fit its schema is about to be refused by validation.
+	if fields, err := t.fieldManager(k, subresource); err == nil {
+		if updated, err := fields.Update(named(k, live), named(k, obj), manager); err == nil {
+			managed = updated.(kinds.Object).GetManagedFields()
+		}
+	}
+	obj.SetManagedFields(managed)
+}
+
+// Apply merges config into live, which is nil for a new object, and returns the
+// result, which shares nothing with either.
+func (t *Tracker) Apply(k *kinds.Kind, subresource string, live kinds.Object, config *unstructured.Unstructured, manager string, force bool) (kinds.Object, error) {
+	fields, err := t.fieldManager(k, subresource)
+	if err != nil {
+		return nil, err
+	}
+	if live == nil {
+		live = k.New()
+	}
+	merged, err := fields.Apply(named(k, live), config.DeepCopy(), manager, force)
+	if err != nil {
+		return nil, err
+	}
+	return merged.DeepCopyObject().(kinds.Object), nil
+}
+
+// named returns a copy of obj that says what kind it is.
+func named(k *kinds.Kind, obj kinds.Object) kinds.Object {
+	obj = kinds.Shallow(obj)
+	obj.GetObjectKind().SetGroupVersionKind(k.GVK())
+	return obj
+}
+
+func (t *Tracker) fieldManager(k *kinds.Kind, subresource string) (*managedfields.FieldManager, error) {
+	var ownable map[fieldpath.APIVersion]fieldpath.Filter
+	if filter := ownableFields(k, subresource); filter != nil {
+		ownable = map[fieldpath.APIVersion]fieldpath.Filter{fieldpath.APIVersion(k.GroupVersion.String()): filter}
+	}
+	v := versions{t.catalog, k}
+	// The variant for custom resources converts directly, with no hub type between versions.
+	return managedfields.NewDefaultCRDFieldManager(v, v, v, v, k.GVK(), k.GroupVersion, subresource, ownable)
+}
+
+// ownableFields leaves out what a write through the subresource cannot change.
+func ownableFields(k *kinds.Kind, subresource string) fieldpath.Filter {
+	without := func(field string) fieldpath.Filter {
+		return fieldpath.NewExcludeSetFilter(fieldpath.NewSet(fieldpath.MakePathOrDie(field)))
+	}
+	switch sub := k.Subresource(subresource); {
+	case subresource == "status":
+		return without("spec")
+	case sub != nil && sub.Owns != nil:
+		var path []any
+		for _, field := range sub.Owns {
+			path = append(path, field)
+		}
+		return fieldpath.NewIncludeMatcherFilter(fieldpath.MakePrefixMatcherOrDie(path...))
+	case k.Subresource("status") != nil:
+		return without("status")
+	}
+	return nil
+}
+
+// versions answers the merge library's questions about the versions of one kind.
+type versions struct {
+	catalog *kinds.Catalog
+	kind    *kinds.Kind
+}
+
+func (v versions) lookUp(gvk schema.GroupVersionKind) (*kinds.Kind, error) {
+	if gvk == v.kind.GVK() {
+		return v.kind, nil
+	}
+	if k := v.catalog.ByGVK(gvk); k != nil && k.Resource == v.kind.Resource {
+		return k, nil
+	}
+	// The library drops the entries of versions that fail in this way.
+	return nil, runtime.NewNotRegisteredErrForKind("wherry", gvk)
+}
+
+func (v versions) New(gvk schema.GroupVersionKind) (runtime.Object, error) {
+	k, err := v.lookUp(gvk)
+	if err != nil {
+		return nil, err
+	}
+	return named(k, k.New()), nil
+}
+
+func (v versions) Default(obj runtime.Object) { v.kind.Default(obj.(kinds.Object)) }
+
+func (v versions) ConvertToVersion(in runtime.Object, target runtime.GroupVersioner) (runtime.Object, error) {
+	gvk := in.GetObjectKind().GroupVersionKind()
+	from, err := v.lookUp(gvk)
+	if err != nil {
+		return nil, err
+	}
+	obj := in.(kinds.Object)
+	if u, ok := in.(*unstructured.Unstructured); ok {
+		if _, custom := from.New().(*unstructured.Unstructured); !custom {
+			obj = from.New()
+			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, obj); err != nil {
+				return nil, err
+			}
+		}
+	}
+	gv, ok := target.(schema.GroupVersion)
+	if !ok || gv == gvk.GroupVersion() {
+		return obj, nil
+	}
+	to, err := v.lookUp(gv.WithKind(gvk.Kind))
+	if err != nil {
+		return nil, err
+	}
+	if obj, err = from.ToStored(obj); err != nil {
+		return nil, err
+	}
+	if obj, err = to.FromStored(obj); err != nil {
+		return nil, err
+	}
+	return named(to, obj), nil
+}
+
+func (versions) Convert(in, _, _ any) error { return fmt.Errorf("cannot convert a %T in place", in) }
+
+func (versions) ConvertFieldLabel(_ schema.GroupVersionKind, label, value string) (string, string, error) {
+	return label, value, nil
+}

@@ -1,0 +1,188 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+)
+
+func (r *Registry) prepareUpdate(ctx context.Context, w *Write) (err error) {
+	k := w.Kind
+	if w.Before = w.State.Get(w.Key()); w.Before == nil {
+		return r.prepareUpsert(ctx, w)
+	}
+	if w.Old, err = k.FromStored(w.Before); err != nil {
+		return err
+	}
+	if w.New, err = r.updated(w); err != nil {
+		return err
+	}
+	if err := place(w); err != nil {
+		return err
+	}
+	if err := checkVersion(w); err != nil {
+		return err
+	}
+	if w.Verbatim {
+		if w.After, err = k.ToStored(w.New); err == nil {
+			settle(w)
+		}
+		return err
+	}
+
+	if !w.Shared {
+		k.Default(w.New)
+	}
+	if w.Apply == nil {
+		r.owners.Update(k, w.Subresource, w.Old, w.New, w.Manager, r.Now())
+	}
+	if err := run(ctx, r.Admission.Mutate, w); err != nil {
+		return err
+	}
+	if err := place(w); err != nil {
+		return err
+	}
+	keepSystemFields(w.New, w.Old)
+	dropRepeatedOwners(w)
+	metadata := field.NewPath("metadata")
+	errs := reconcile(k, w.Subresource, w.New, w.Old)
+	errs = append(errs, apivalidation.ValidateObjectMetaAccessorUpdate(w.New, w.Old, metadata)...)
+	errs = append(errs, apivalidation.ValidateFinalizers(w.New.GetFinalizers(), metadata.Child("finalizers"))...)
+
+	if w.After, err = k.ToStored(w.New); err != nil {
+		return err
+	}
+	if k.View != nil {
+		w.After = w.After.DeepCopyObject().(kinds.Object) // it shares parts with the old object
+		k.Stored().Default(w.After)
+		errs = append(errs, reconcile(k.Stored(), w.Subresource, w.After, w.Before)...)
+	}
+	if len(errs) > 0 {
+		return invalid(w, errs)
+	}
+	if err := run(ctx, r.Admission.Validate, w); err != nil {
+		return err
+	}
+	warn(w)
+	settle(w)
+	return nil
+}
+
+// prepareUpsert handles an update of an object that does not exist.
+func (r *Registry) prepareUpsert(ctx context.Context, w *Write) error {
+	creates := w.Apply != nil || w.Object != nil && w.Kind.CreateOnUpdate
+	if !creates || w.Subresource != "" {
+		return notFound(w)
+	}
+	if w.MayCreate != nil {
+		if err := w.MayCreate(); err != nil {
+			return err
+		}
+	}
+	obj, err := r.updated(w)
+	if err != nil {
+		return err
+	}
+	if uid := obj.GetUID(); uid != "" {
+		return conflict(w, fmt.Errorf("uid mismatch: the provided object specified uid %s, and no existing object was found", uid))
+	}
+	obj.SetResourceVersion("")
+	return r.prepareCreate(ctx, w, obj)
+}
+
+// updated returns the object that the request asks for.
+func (r *Registry) updated(w *Write) (kinds.Object, error) {
+	switch {
+	case w.Apply != nil:
+		return r.owners.Apply(w.Kind, w.Subresource, w.Old, w.Apply.Config, w.Manager, w.Apply.Force)
+	case w.Edit != nil:
+		return w.Edit(w.Old)
+	case w.Object.GetResourceVersion() == "":
+		return w.Object.DeepCopyObject().(kinds.Object), nil // a lost race needs it again
+	}
+	return kinds.Shallow(w.Object), nil
+}
+
+func checkVersion(w *Write) error {
+	if uid := w.New.GetUID(); uid != "" && uid != w.Old.GetUID() && w.Object != nil {
+		return conflict(w, fmt.Errorf("Precondition failed: UID in precondition: %s, UID in object meta: %s", uid, w.Old.GetUID()))
+	}
+	switch version := w.New.GetResourceVersion(); {
+	case version == w.Old.GetResourceVersion():
+	case version != "" && version != "0":
+		return conflict(w, errModified)
+	case w.Kind.RequireVersion:
+		return invalid(w, field.ErrorList{field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update")})
+	}
+	w.New.SetResourceVersion(w.Old.GetResourceVersion())
+	return nil
+}
+
+// keepSystemFields carries over what only the server changes. A client that sets
+// one of the others to something new is refused by validation.
+func keepSystemFields(obj, old kinds.Object) {
+	obj.SetResourceVersion(old.GetResourceVersion())
+	obj.SetGeneration(old.GetGeneration())
+	obj.SetCreationTimestamp(old.GetCreationTimestamp())
+	obj.SetSelfLink("")
+	if obj.GetUID() == "" {
+		obj.SetUID(old.GetUID())
+	}
+	if at := old.GetDeletionTimestamp(); at != nil {
+		obj.SetDeletionTimestamp(at)
+	}
+	if obj.GetDeletionGracePeriodSeconds() == nil {
+		obj.SetDeletionGracePeriodSeconds(old.GetDeletionGracePeriodSeconds())
+	}
+}
+
+// reconcile applies a kind's rules for an update through a subresource, or through none.
+func reconcile(k *kinds.Kind, subresource string, obj, old kinds.Object) field.ErrorList {
+	prepare, validate := k.PrepareUpdate, k.ValidateUpdate
+	if sub := k.Subresource(subresource); sub != nil {
+		prepare, validate = sub.Prepare, sub.Validate
+	}
+	prepare(obj, old)
+	if k.Generation && subresource != "status" && obj.GetGeneration() == old.GetGeneration() && k.Changed(obj, old) {
+		obj.SetGeneration(old.GetGeneration() + 1)
+	}
+	return validate(obj, old)
+}
+
+// settle turns an update that lifts the last hold on a deletion into that
+// deletion, and one that changes nothing into no write at all.
+func settle(w *Write) {
+	switch {
+	case w.After.GetDeletionTimestamp() != nil && !held(w.After):
+		w.After, w.last = nil, w.After
+	case sameButForTimes(w.After, w.Before):
+		w.After, w.unchanged = w.Before, true
+	}
+}
+
+// sameButForTimes ignores when each manager last wrote: a write whose changes were
+// all undone by defaults or admission has moved that and nothing else.
+func sameButForTimes(obj, old kinds.Object) bool {
+	managed, before := obj.GetManagedFields(), old.GetManagedFields()
+	if len(managed) != len(before) {
+		return false
+	}
+	for _, entry := range managed {
+		if !slices.ContainsFunc(before, func(b metav1.ManagedFieldsEntry) bool {
+			return b.Manager == entry.Manager && b.Operation == entry.Operation && b.Subresource == entry.Subresource &&
+				b.APIVersion == entry.APIVersion && b.FieldsV1.Equal(*entry.FieldsV1)
+		}) {
+			return false
+		}
+	}
+	obj.SetManagedFields(before)
+	same := kinds.Equal(obj, old)
+	obj.SetManagedFields(managed)
+	return same
+}
