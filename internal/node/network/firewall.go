@@ -1,0 +1,136 @@
+//go:build linux
+
+package network
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
+	mdnetlink "github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// forwardTag marks the rules that Wherry adds to other people's chains.
+func forwardTag() []byte {
+	return userdata.AppendString(nil, userdata.TypeComment, "wherry: pod traffic")
+}
+
+// forwardChains calls visit with each of the machine's own forward chains and
+// the rules that Wherry has in it, and then commits what visit queued.
+func forwardChains(conn *nftables.Conn, visit func(*nftables.Chain, []*nftables.Rule) error) error {
+	chains, err := conn.ListChains()
+	if err != nil {
+		return err
+	}
+	for _, c := range chains {
+		carriesIPv4 := c.Table.Family == nftables.TableFamilyIPv4 || c.Table.Family == nftables.TableFamilyINet
+		if !carriesIPv4 || c.Table.Name == tableName || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
+			continue
+		}
+		rules, err := conn.GetRules(c.Table, c)
+		if err != nil {
+			return fmt.Errorf("read chain %s of table %s: %w", c.Name, c.Table.Name, err)
+		}
+		rules = slices.DeleteFunc(rules, func(r *nftables.Rule) bool { return !bytes.Equal(r.UserData, forwardTag()) })
+		if err := visit(c, rules); err != nil {
+			return err
+		}
+	}
+	return conn.Flush()
+}
+
+// allowForwarding lets pod traffic through every forward chain that drops by
+// default, as Docker's does. The rules match on link names alone, because the
+// iptables program disowns a table that holds anything it could not have
+// written. Wherry's own forward chain is the strict one.
+func allowForwarding() error {
+	conn := &nftables.Conn{}
+	return forwardChains(conn, func(c *nftables.Chain, tagged []*nftables.Rule) error {
+		if len(tagged) > 0 || c.Policy == nil || *c.Policy != nftables.ChainPolicyDrop {
+			return nil
+		}
+		for _, link := range []expr.MetaKey{expr.MetaKeyIIFNAME, expr.MetaKeyOIFNAME} {
+			conn.AddRule(&nftables.Rule{Table: c.Table, Chain: c, UserData: forwardTag(),
+				Exprs: rule(ours(link), fragment{&expr.Counter{}}, accept())})
+		}
+		return nil
+	})
+}
+
+// removeRules deletes Wherry's table, and its rules in other tables.
+func removeRules() error {
+	conn := &nftables.Conn{}
+	table := &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv4}
+	conn.DelTable(conn.AddTable(table)) // deleting alone fails if it is not there
+	return forwardChains(conn, func(_ *nftables.Chain, tagged []*nftables.Rule) error {
+		for _, r := range tagged {
+			if err := conn.DelRule(r); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// A firewallWatch tells when somebody may have undone Wherry's rules:
+// reloading a firewall flushes them all, and Docker may start after Wherry.
+type firewallWatch struct{ conn *mdnetlink.Conn }
+
+func watchFirewall() (firewallWatch, error) {
+	conn, err := mdnetlink.Dial(unix.NETLINK_NETFILTER, &mdnetlink.Config{Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)})
+	return firewallWatch{conn}, err
+}
+
+// run calls changed after each such event, until ctx ends.
+func (w firewallWatch) run(ctx context.Context, changed func()) error {
+	defer context.AfterFunc(ctx, func() { _ = w.conn.Close() })()
+	for {
+		messages, err := w.conn.Receive()
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, unix.ENOBUFS) || slices.ContainsFunc(messages, concernsUs):
+			changed()
+		case err != nil:
+			return fmt.Errorf("watch the firewall: %w", err)
+		}
+	}
+}
+
+// concernsUs picks out a deleted table, and a chain changed in a table that is
+// not Wherry's.
+func concernsUs(m mdnetlink.Message) bool {
+	const header = 4 // struct nfgenmsg
+	switch m.Header.Type & 0xff {
+	case unix.NFT_MSG_DELTABLE:
+		return true
+	case unix.NFT_MSG_NEWCHAIN:
+		attrs, err := mdnetlink.UnmarshalAttributes(m.Data[min(header, len(m.Data)):])
+		return err != nil || !slices.ContainsFunc(attrs, func(a mdnetlink.Attribute) bool {
+			return a.Type == unix.NFTA_CHAIN_TABLE && string(a.Data) == tableName+"\x00"
+		})
+	}
+	return false
+}
+
+// repair puts back what a change to the firewall took away.
+func (n *Network) repair() {
+	if err := allowForwarding(); err != nil {
+		n.cfg.Log.Warn("cannot let pod traffic through this machine's firewall", "error", err)
+	}
+	err := n.edit(func() {
+		if !n.table.stale {
+			_, err := n.table.conn.ListTableOfFamily(tableName, nftables.TableFamilyIPv4)
+			n.table.stale = err != nil
+		}
+	})
+	if err != nil {
+		n.cfg.Log.Error("cannot restore the Service rules", "error", err)
+	}
+}

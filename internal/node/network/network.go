@@ -1,0 +1,243 @@
+//go:build linux
+
+// Package network connects a node's pods: to the machine by routed veth links,
+// to other nodes by VXLAN, and to Services by nftables rules written over
+// netlink. It also runs the node's DNS server and ingress, and drains a pod
+// before it is stopped.
+//
+// Pod and Service traffic is the kernel's business alone, so it flows while
+// Wherry is stopped. The package keeps no files: Open reads back what an
+// earlier process left in the kernel, and only Reset takes it away.
+//
+// Everything here is IPv4.
+package network
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/wherry-k8s/wherry/internal/node/dns"
+	"github.com/wherry-k8s/wherry/internal/node/ingress"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Config describes one node's network.
+type Config struct {
+	// Store is only read, and only its durable state. It must be loaded, since
+	// Open replaces the Service rules with what it holds.
+	Store *store.Store
+	// Node is this node's name.
+	Node string
+	// Owner is the absolute path of the data directory. It labels what is left
+	// in the kernel, for the next Open and for Reset.
+	Owner string
+
+	// PodRange is this node's part of ClusterRange, which holds every pod's
+	// address. ServiceRange holds every cluster IP.
+	PodRange, ClusterRange, ServiceRange netip.Prefix
+	// Address is the node's InternalIP. The zero value picks one: see [Network.Address].
+	Address netip.Addr
+	// API is where the API server listens on this machine, on loopback or not.
+	// The kubernetes Service leads there; with the zero value, to its endpoints.
+	API netip.AddrPort
+
+	// Peers returns once [Network.Release] has returned for the pod on every
+	// other Ready node, or ctx ends. It is nil where there are none.
+	Peers func(ctx context.Context, pod *corev1.Pod)
+
+	Log *slog.Logger
+}
+
+// gateway is the node's own address in its pod range.
+func (c *Config) gateway() netip.Addr { return c.PodRange.Addr().Next() }
+
+func (c *Config) check() error {
+	for _, p := range []netip.Prefix{c.PodRange, c.ClusterRange, c.ServiceRange} {
+		if !p.Addr().Is4() || p != p.Masked() || p.Bits() > 30 {
+			return fmt.Errorf("%s is not a range of four or more IPv4 addresses", p)
+		}
+	}
+	if !c.ClusterRange.Contains(c.PodRange.Addr()) || c.PodRange.Bits() < c.ClusterRange.Bits() {
+		return fmt.Errorf("the node's pod range %s is outside the cluster's, %s", c.PodRange, c.ClusterRange)
+	}
+	if c.ClusterRange.Overlaps(c.ServiceRange) {
+		return fmt.Errorf("the pod range %s overlaps the Service range %s", c.ClusterRange, c.ServiceRange)
+	}
+	return nil
+}
+
+// Network is a node's network. Its methods are safe for concurrent use.
+type Network struct {
+	cfg      Config
+	mtu      int
+	lock     io.Closer
+	firewall firewallWatch
+	dns      *dns.Server
+	ingress  *ingress.Server
+	failed   chan struct{} // tells Run that an update is owed
+
+	mu      sync.Mutex
+	table   *table
+	pods    map[types.UID]netip.Addr
+	latest  netip.Addr      // the last address given out
+	routed  bool            // whether the tunnel matches the Nodes of state
+	state   *store.Snapshot // what the table was last told
+	updated chan struct{}   // closed and replaced after each commit
+}
+
+// Open prepares the machine, takes over the pods that are attached already, and
+// brings the Service rules up to date, without a gap in their traffic.
+func Open(cfg Config) (_ *Network, err error) {
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	if api := cfg.API.Addr().Unmap(); api.IsUnspecified() {
+		cfg.API = netip.AddrPortFrom(cfg.gateway(), cfg.API.Port())
+	} else if api.Is4() {
+		cfg.API = netip.AddrPortFrom(api, cfg.API.Port())
+	} else {
+		cfg.API = netip.AddrPort{}
+	}
+	n := &Network{
+		cfg:     cfg,
+		ingress: ingress.New(ingress.Config{Store: cfg.Store, HTTP: ":80", HTTPS: ":443", Log: cfg.Log}),
+		failed:  make(chan struct{}, 1),
+		pods:    map[types.UID]netip.Addr{},
+		latest:  cfg.gateway(),
+		updated: make(chan struct{}),
+	}
+	n.table = newTable(&n.cfg)
+	if n.lock, err = lockMachine(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = n.Close()
+		}
+	}()
+
+	if n.cfg.Address, n.mtu, err = cfg.findUplink(); err != nil {
+		return nil, err
+	}
+	n.mtu -= vxlanOverhead
+	if err := n.adopt(); err != nil {
+		return nil, err
+	}
+	if err := cfg.setUpGateway(); err != nil {
+		return nil, err
+	}
+	if err := n.openDNS(); err != nil {
+		return nil, err
+	}
+	if err := n.load(cfg.Store.Durable()); err != nil {
+		return nil, err
+	}
+	if n.firewall, err = watchFirewall(); err != nil {
+		return nil, fmt.Errorf("watch the firewall: %w", err)
+	}
+	n.repair()
+	return n, nil
+}
+
+// openDNS listens on free ports and sends port 53 there, which works beside a
+// resolver of the machine's that has taken that port on every address.
+func (n *Network) openDNS() (err error) {
+	n.dns, err = dns.Listen(dns.Config{Store: n.cfg.Store, Address: n.Nameserver(), Clients: n.cfg.ClusterRange, ResolvConf: "/etc/resolv.conf"})
+	if err != nil {
+		return err
+	}
+	var r ruleset
+	nameserver := netip.AddrPortFrom(n.Nameserver(), 53)
+	r.forward("dns", corev1.ProtocolUDP, nameserver, n.dns.UDP())
+	r.forward("dns", corev1.ProtocolTCP, nameserver, n.dns.TCP())
+	n.table.set("dns", r)
+	return nil
+}
+
+// Address returns the node's InternalIP. Unless configured, that is the address
+// on the default route's link, or else any that the machine has, or else the
+// first of the pod range.
+func (n *Network) Address() netip.Addr { return n.cfg.Address }
+
+// Nameserver returns the address for pods' resolv.conf. It serves [dns.Domain],
+// to pods on the host's network too, and is the same after a restart.
+func (n *Network) Nameserver() netip.Addr { return n.cfg.gateway() }
+
+// Attached returns the UIDs of the pods that have an address, so that the
+// caller can detach those that went away while it was stopped.
+func (n *Network) Attached() []types.UID {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	uids := make([]types.UID, 0, len(n.pods))
+	for uid := range n.pods {
+		uids = append(uids, uid)
+	}
+	slices.Sort(uids)
+	return uids
+}
+
+// Run keeps the rules in step with the store, and serves DNS and the ingress,
+// until ctx ends. Call it once.
+func (n *Network) Run(ctx context.Context) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return n.dns.Serve(ctx) })
+	g.Go(func() error { return n.firewall.run(ctx, n.repair) })
+	g.Go(func() error { n.ingress.Run(ctx); return nil })
+	g.Go(func() error { n.follow(ctx); return nil })
+	g.Go(func() error { n.retry(ctx); return nil })
+	return g.Wait()
+}
+
+// Close releases what this process holds, after Run has returned. Links and
+// rules stay, and keep carrying traffic.
+func (n *Network) Close() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.table.close()
+	if n.dns != nil {
+		n.dns.Close()
+	}
+	if n.firewall.conn != nil {
+		_ = n.firewall.conn.Close() // Run may have closed it
+	}
+	return n.lock.Close()
+}
+
+// Reset removes the links, routes and rules of the node whose Config.Owner was
+// owner. It leaves another owner's alone, and refuses while the node runs.
+func Reset(owner string) error {
+	links, have, err := ourLinks()
+	if err != nil || len(links) == 0 || have != "" && have != ownerTag(owner) {
+		return err
+	}
+	lock, err := lockMachine()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	for _, l := range links {
+		if name := l.Attrs().Name; name != gatewayLink {
+			err = errors.Join(err, deleteLink(name))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := removeRules(); err != nil {
+		return fmt.Errorf("remove nftables rules: %w", err)
+	}
+	// This link names the owner, so it goes last, and a reset can be repeated.
+	return deleteLink(gatewayLink)
+}

@@ -1,0 +1,228 @@
+//go:build linux
+
+package network
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/node/endpoints"
+)
+
+// A frontend is what clients dial. The unspecified address stands for every
+// address of this machine.
+type frontend struct {
+	protocol uint8
+	address  netip.AddrPort
+}
+
+// A chain decides where one frontend's new connections go: through the first
+// gate that admits them, or else to one of the endpoints.
+type chain struct {
+	name      string
+	protocol  uint8
+	gates     []gate
+	endpoints []netip.AddrPort // sorted; with none, connections are refused
+	affinity  time.Duration    // how long a client keeps its endpoint; zero for no affinity
+	silent    bool             // drop what would be refused
+}
+
+// A gate passes connections from some sources to another chain.
+type gate struct {
+	from netip.Prefix // the zero value stands for this machine
+	next string
+}
+
+// A ruleset is all that one Service, or one pod's host ports, add to the table.
+type ruleset struct {
+	created   time.Time // the oldest ruleset wins a frontend that several want
+	chains    []chain
+	frontends map[frontend]string // to the name of a chain
+}
+
+// add records c once, and returns its name.
+func (r *ruleset) add(c chain) string {
+	if !slices.ContainsFunc(r.chains, func(have chain) bool { return have.name == c.name }) {
+		r.chains = append(r.chains, c)
+	}
+	return c.name
+}
+
+func (r *ruleset) expose(protocol uint8, addr netip.Addr, port int32, chain string) {
+	if r.frontends == nil {
+		r.frontends = map[frontend]string{}
+	}
+	r.frontends[frontend{protocol, netip.AddrPortFrom(addr, uint16(port))}] = chain
+}
+
+// forward sends one frontend to one place.
+func (r *ruleset) forward(owner string, protocol corev1.Protocol, from, to netip.AddrPort) {
+	c := chain{
+		name:      fmt.Sprintf("%s/%s/%s/%d", owner, strings.ToLower(string(protocol)), from.Addr(), from.Port()),
+		protocol:  protocolNumber(protocol),
+		endpoints: []netip.AddrPort{to},
+	}
+	r.expose(c.protocol, from.Addr(), int32(from.Port()), r.add(c))
+}
+
+// serviceRules translates a Service into this node's rules.
+func (c *Config) serviceRules(svc *corev1.Service, sets []*discoveryv1.EndpointSlice) ruleset {
+	clusterIP, ok := parseIPv4(svc.Spec.ClusterIP)
+	if _, foreign := svc.Labels[labelProxyName]; !ok || foreign {
+		return ruleset{}
+	}
+	r := ruleset{created: svc.CreationTimestamp.Time}
+	for _, port := range svc.Spec.Ports {
+		all := chain{
+			name:     fmt.Sprintf("service/%s/%s/%s/%d", svc.Namespace, svc.Name, strings.ToLower(string(port.Protocol)), port.Port),
+			protocol: protocolNumber(port.Protocol),
+			affinity: affinity(svc),
+		}
+		local := all
+		local.name += "/local"
+		all.endpoints = endpoints.Select(sets, port.Name, "")
+		if svc.Namespace == "default" && svc.Name == "kubernetes" && c.API.IsValid() {
+			all.endpoints = []netip.AddrPort{c.API}
+		}
+
+		internal := all
+		if ptr.Deref(svc.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
+			internal = local
+			internal.endpoints = endpoints.Select(sets, port.Name, c.Node)
+		}
+		r.expose(all.protocol, clusterIP, port.Port, r.add(internal))
+
+		externalIPs, balancerIPs := c.outsideAddresses(svc)
+		if port.NodePort == 0 && len(externalIPs)+len(balancerIPs) == 0 {
+			continue
+		}
+		external := r.add(all)
+		if svc.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+			// The policy binds outside clients only.
+			local.name = all.name + "/external"
+			local.gates = []gate{{from: c.ClusterRange, next: all.name}, {next: all.name}}
+			local.endpoints = endpoints.Select(sets, port.Name, c.Node)
+			external = r.add(local)
+		}
+		if port.NodePort != 0 {
+			r.expose(all.protocol, netip.IPv4Unspecified(), port.NodePort, external)
+		}
+		for _, addr := range externalIPs {
+			r.expose(all.protocol, addr, port.Port, external)
+		}
+		if ranges := sourceRanges(svc); len(ranges) > 0 && len(balancerIPs) > 0 {
+			external = r.add(chain{name: all.name + "/sources", protocol: all.protocol, gates: admit(ranges, external), silent: true})
+		}
+		for _, addr := range balancerIPs {
+			r.expose(all.protocol, addr, port.Port, external)
+		}
+	}
+	return r
+}
+
+// labelProxyName hands a Service to another proxy.
+const labelProxyName = "service.kubernetes.io/service-proxy-name"
+
+// outsideAddresses returns a Service's external and load balancer addresses,
+// but for any that would capture another Service's or a pod's traffic.
+func (c *Config) outsideAddresses(svc *corev1.Service) (external, balancer []netip.Addr) {
+	usable := func(s string) (netip.Addr, bool) {
+		addr, ok := parseIPv4(s)
+		taken := c.ServiceRange.Contains(addr) || c.ClusterRange.Contains(addr) && addr != c.gateway()
+		return addr, ok && !taken && !addr.IsLoopback() && !addr.IsUnspecified()
+	}
+	for _, ip := range svc.Spec.ExternalIPs {
+		if addr, ok := usable(ip); ok {
+			external = append(external, addr)
+		}
+	}
+	for _, in := range svc.Status.LoadBalancer.Ingress {
+		if addr, ok := usable(in.IP); ok && ptr.Deref(in.IPMode, "") != corev1.LoadBalancerIPModeProxy {
+			balancer = append(balancer, addr)
+		}
+	}
+	return external, balancer
+}
+
+func sourceRanges(svc *corev1.Service) []string {
+	if len(svc.Spec.LoadBalancerSourceRanges) > 0 {
+		return svc.Spec.LoadBalancerSourceRanges
+	}
+	if list := strings.TrimSpace(svc.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); list != "" {
+		return strings.Split(list, ",")
+	}
+	return nil
+}
+
+// admit makes a gate of each IPv4 range. Any other admits nobody.
+func admit(ranges []string, next string) []gate {
+	var gates []gate
+	for _, s := range ranges {
+		if p, err := netip.ParsePrefix(strings.TrimSpace(s)); err == nil && p.Addr().Is4() {
+			gates = append(gates, gate{from: p, next: next})
+		}
+	}
+	return gates
+}
+
+func affinity(svc *corev1.Service) time.Duration {
+	if svc.Spec.SessionAffinity != corev1.ServiceAffinityClientIP {
+		return 0
+	}
+	seconds := corev1.DefaultClientIPServiceAffinitySeconds
+	if c := svc.Spec.SessionAffinityConfig; c != nil && c.ClientIP != nil {
+		seconds = ptr.Deref(c.ClientIP.TimeoutSeconds, seconds)
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+// hostPortRules sends the pod's host ports to its address.
+func hostPortRules(pod *corev1.Pod, addr netip.Addr) ruleset {
+	var r ruleset
+	for _, port := range containerPorts(pod) {
+		host, ok := netip.IPv4Unspecified(), true
+		if port.HostIP != "" {
+			host, ok = parseIPv4(port.HostIP)
+		}
+		if ok && port.HostPort != 0 {
+			r.created = pod.CreationTimestamp.Time
+			r.forward(podKey(pod.UID), port.Protocol,
+				netip.AddrPortFrom(host, uint16(port.HostPort)), netip.AddrPortFrom(addr, uint16(port.ContainerPort)))
+		}
+	}
+	return r
+}
+
+func containerPorts(pod *corev1.Pod) []corev1.ContainerPort {
+	var ports []corev1.ContainerPort
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			ports = append(ports, containers[i].Ports...)
+		}
+	}
+	return ports
+}
+
+func protocolNumber(p corev1.Protocol) uint8 {
+	switch p {
+	case corev1.ProtocolUDP:
+		return unix.IPPROTO_UDP
+	case corev1.ProtocolSCTP:
+		return unix.IPPROTO_SCTP
+	default:
+		return unix.IPPROTO_TCP
+	}
+}
+
+func parseIPv4(s string) (netip.Addr, bool) {
+	addr, err := netip.ParseAddr(s)
+	return addr, err == nil && addr.Is4()
+}
