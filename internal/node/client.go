@@ -1,0 +1,40 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// The marks of a volume that is a directory on a node.
+const (
+	// VolumeRootAnnotation, on a Node, is the directory in which that node keeps
+	// provisioned volumes. A node without one has no storage.
+	VolumeRootAnnotation = "wherry/volume-root"
+	// Provisioner is the name by which a StorageClass asks for such volumes.
+	Provisioner = "wherry/local"
+	// DirectoryFinalizer holds a PersistentVolume until its node has dealt with
+	// the directory, and VolumeNodeAnnotation names that node.
+	DirectoryFinalizer   = "wherry/local-directory"
+	VolumeNodeAnnotation = "wherry/node"
+)
+
+// Client is all that an agent can do to the cluster. Except for RecordEvent,
+// a call returns once its write is durable. Errors are API errors. No method
+// changes its arguments.
+type Client interface {
+	// RegisterNodes creates the nodes, or updates what an agent knows of them.
+	RegisterNodes(ctx context.Context, nodes []*corev1.Node) error
+	// SetPodStatus writes a pod's status, unless the pod has changed since it was read.
+	SetPodStatus(ctx context.Context, pod *corev1.Pod, status *corev1.PodStatus) error
+	// DeletePod ends the grace period of a pod that has stopped.
+	DeletePod(ctx context.Context, pod *corev1.Pod) error
+	// ReleaseVolume removes DirectoryFinalizer from a volume.
+	ReleaseVolume(ctx context.Context, volume *corev1.PersistentVolume) error
+	// RecordEvent creates an event, or counts a repeat of the one with its name.
+	RecordEvent(ctx context.Context, event *corev1.Event)
+	// Token returns a token of a pod's service account that is bound to the pod.
+	// An empty audience means the API server.
+	Token(ctx context.Context, pod *corev1.Pod, audience string, lifetime time.Duration) (token string, expires time.Time, err error)
+}

@@ -1,0 +1,218 @@
+package node
+
+import (
+	"context"
+	"io"
+	"net"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Runtime holds the sandboxes and containers of an agent's pods. It decides
+// nothing: what starts, stops and starts again is up to the agent.
+//
+// A runtime that is not also a Machine must never block. The agent calls it
+// inline, runs no probes or hooks, and takes readiness from Run.Unready.
+type Runtime interface {
+	// Recover comes first. It takes over whatever an earlier process left, given
+	// the pods that should be here, and returns those that it has traces of.
+	// From then on the runtime calls changed when something happens to a pod
+	// that the agent did not ask for.
+	Recover(pods []*corev1.Pod, changed func(types.UID)) ([]types.UID, error)
+	// Inspect returns a pod's state, which is empty for an unknown pod.
+	Inspect(pod types.UID) Sandbox
+
+	// StartSandbox makes what a pod's containers share. It can be repeated.
+	StartSandbox(ctx context.Context, pod *corev1.Pod) error
+	// StopSandbox frees a pod's address and volumes, and keeps its runs and logs.
+	StopSandbox(pod types.UID) error
+	// Remove kills what is left of a pod and forgets it.
+	Remove(pod types.UID) error
+
+	// FindImage returns the image if it is here, and the pod may use it without
+	// a pull. If not, the runtime calls changed when that may be different.
+	FindImage(ImageRequest) (Image, bool)
+	// PullImage fetches an image. It wraps ErrInvalidImageName for a name that
+	// no attempt could fetch.
+	PullImage(context.Context, ImageRequest) (Image, error)
+
+	// StartContainer begins a run in place of the container's last one. A
+	// process that cannot be executed is no error, but a run that has ended.
+	StartContainer(ctx context.Context, pod *corev1.Pod, c ContainerConfig) error
+	// StopContainer sends a container its stop signal, or kills it. It does not wait.
+	StopContainer(pod types.UID, container string, kill bool) error
+	// ResizeContainer changes the resources of a running container.
+	ResizeContainer(pod *corev1.Pod, container *corev1.Container) error
+
+	// Logs passes a run's output to out, oldest first.
+	Logs(ctx context.Context, pod types.UID, q LogQuery, out LogSink) error
+}
+
+// Machine is a Runtime with real processes and files.
+type Machine interface {
+	Runtime
+
+	// MountVolumes prepares volumes, or brings their files up to date.
+	MountVolumes(pod *corev1.Pod, volumes []Volume) error
+	// RemoveDirectory erases a provisioned volume, given its path.
+	RemoveDirectory(path string) error
+	// Drain returns once a pod gets no more traffic, or has had time enough.
+	Drain(ctx context.Context, pod *corev1.Pod)
+
+	// Exec runs a command in a running container, and kills it if ctx ends.
+	Exec(ctx context.Context, pod types.UID, container string, command []string, s Streams) (exitCode int, err error)
+	// Attach joins the streams of a running container until it or ctx ends.
+	Attach(ctx context.Context, pod types.UID, container string, s Streams) error
+	// Dial connects to a TCP port on a pod's loopback interface.
+	Dial(ctx context.Context, pod types.UID, port int32) (net.Conn, error)
+
+	// Usage returns what a running container has used.
+	Usage(pod types.UID, container string) (Usage, error)
+	// NodeUsage returns what the whole machine has used.
+	NodeUsage() (Usage, error)
+}
+
+// Sandbox is a pod's state in the runtime.
+type Sandbox struct {
+	// Up is false before StartSandbox, after StopSandbox and after a reboot.
+	Up bool
+	// IP is empty for a pod on the node's network.
+	IP string
+	// Runs holds the latest run of each container that has had one.
+	Runs []*Run
+}
+
+// Find returns a container's latest run, or nil.
+func (s Sandbox) Find(container string) *Run {
+	for _, r := range s.Runs {
+		if r.Container == container {
+			return r
+		}
+	}
+	return nil
+}
+
+// Run is one execution of a container. It is immutable once shared.
+type Run struct {
+	Container string
+	// Attempt counts the runs before this one.
+	Attempt int32
+	// Image is the name that the pod's spec gave, and ImageID what it stood for.
+	Image, ImageID string
+	Resources      *corev1.ResourceRequirements
+	// Previous is how the run before this one ended.
+	Previous *corev1.ContainerStateTerminated
+
+	// The runtime sets the rest.
+
+	ID        string
+	User      *corev1.ContainerUser
+	StartedAt time.Time
+	// Exit is nil while the container runs.
+	Exit *corev1.ContainerStateTerminated
+	// Earlier means that the run was in a sandbox that is no longer up.
+	Earlier bool
+	// Unready and EndsAt are for runtimes without processes. At EndsAt, unless
+	// it is zero, the agent inspects the pod again.
+	Unready bool      `json:"-"`
+	EndsAt  time.Time `json:"-"`
+}
+
+// Running reports whether there is a run and it has not ended.
+func (r *Run) Running() bool { return r != nil && r.Exit == nil }
+
+// ImageRequest names the image of one of a pod's containers.
+type ImageRequest struct {
+	Pod       *corev1.Pod
+	Container *corev1.Container
+	// Secrets are those of the pod's pull secrets that exist.
+	Secrets []*corev1.Secret
+}
+
+// Image is an image that the runtime keeps for as long as the pod that asked for it.
+type Image struct {
+	// Key is the runtime's own name for it, and ID the name that users see.
+	Key, ID string
+	Size    int64
+}
+
+// ContainerConfig is a container with everything that it refers to looked up.
+type ContainerConfig struct {
+	// Spec has its variables expanded, in Command, Args and each SubPath.
+	Spec *corev1.Container
+	// Env holds NAME=value pairs, which override the image's.
+	Env   []string
+	Image Image
+	// Target is the container whose processes an ephemeral container sees.
+	Target string
+	// Run is the part of the new run that the agent decides.
+	Run Run
+}
+
+// ConfigError is a refusal to start a container as the pod describes it.
+type ConfigError struct{ Err error }
+
+func (e ConfigError) Error() string { return e.Err.Error() }
+func (e ConfigError) Unwrap() error { return e.Err }
+
+// Volume is a pod's volume with everything that it refers to looked up.
+// One of EmptyDir, HostPath and Files is set.
+type Volume struct {
+	Name     string
+	EmptyDir *corev1.EmptyDirVolumeSource
+	HostPath *corev1.HostPathVolumeSource
+	// Files, by relative path, are kept in memory and replaced together.
+	Files map[string]File
+
+	ReadOnly bool
+	// Local says that HostPath is a local persistent volume, which a pod's
+	// fsGroup applies to. Provisioned adds that the node creates it.
+	Local, Provisioned bool
+}
+
+// File is a file in a Volume.
+type File struct {
+	Data []byte
+	Mode int32
+	// Token marks a credential that only the pod's own user or group may read.
+	Token bool
+}
+
+// Streams are the standard streams of a command. Any of them may be nil.
+type Streams struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	TTY            bool
+	Resize         <-chan TerminalSize
+}
+
+// TerminalSize is measured in characters.
+type TerminalSize struct{ Width, Height uint16 }
+
+// LogQuery selects from a container's output.
+type LogQuery struct {
+	Container string
+	Attempt   int32
+	// Tail is how many lines to start from the end. Negative means all.
+	Tail int64
+	// Follow waits for more until the run ends.
+	Follow bool
+}
+
+// LogSink receives a container's output.
+type LogSink interface {
+	// Line takes a line without its newline, or with partial a piece of one.
+	Line(at time.Time, text []byte, partial bool) error
+	// Flush is called before waiting for more.
+	Flush()
+}
+
+// Usage is what a container or a machine has used at some moment.
+type Usage struct {
+	// CPU is the total since it started.
+	CPU time.Duration
+	// Memory is its working set, in bytes.
+	Memory int64
+}

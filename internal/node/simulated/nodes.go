@@ -1,0 +1,63 @@
+package simulated
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"runtime"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/wherry-k8s/wherry/internal/node"
+)
+
+// MaxNodes is how many nodes have room in 10.128.0.0/9.
+const MaxNodes = 1 << 15
+
+// Nodes returns n nodes, named node-1 and so on. Each has 64 CPUs, 256 GiB of
+// memory and room for 250 pods, and its own /24, whose first address is the node's.
+func Nodes(n int) ([]*corev1.Node, error) {
+	if n < 0 || n > MaxNodes {
+		return nil, fmt.Errorf("cannot simulate %d nodes: the most is %d", n, MaxNodes)
+	}
+	capacity := corev1.ResourceList{
+		corev1.ResourceCPU:              resource.MustParse("64"),
+		corev1.ResourceMemory:           resource.MustParse("256Gi"),
+		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"),
+		corev1.ResourcePods:             resource.MustParse("250"),
+	}
+	nodes := make([]*corev1.Node, n)
+	for i := range nodes {
+		base := netip.AddrFrom4([4]byte{10, byte(128 + i>>8), byte(i), 0})
+		nodes[i] = node.NewNode(node.Description{
+			Name: fmt.Sprintf("node-%d", i+1), Address: base.Next(), PodRange: netip.PrefixFrom(base, 24), Capacity: capacity,
+			Info: corev1.NodeSystemInfo{Architecture: runtime.GOARCH, OSImage: "Simulated", ContainerRuntimeVersion: "simulated://1"},
+		})
+	}
+	return nodes, nil
+}
+
+// addressRange hands out the addresses of a /24 in turn, so that one just freed
+// is the last to be used again.
+type addressRange struct {
+	base [4]byte
+	last byte
+	used [256]bool
+}
+
+func (r *addressRange) take() (netip.Addr, error) {
+	for range r.used {
+		if r.last++; r.last > 1 && r.last < 255 && !r.used[r.last] {
+			r.used[r.last] = true
+			return netip.AddrFrom4([4]byte{r.base[0], r.base[1], r.base[2], r.last}), nil
+		}
+	}
+	return netip.Addr{}, errors.New("no IP addresses available in the node's range")
+}
+
+func (r *addressRange) mark(address netip.Addr, used bool) {
+	if address.Is4() {
+		r.used[address.As4()[3]] = used
+	}
+}

@@ -1,0 +1,280 @@
+// Package simulated is a runtime with no processes. Its pods go through the
+// same lifecycle as real ones, and a rule says how each container behaves.
+// Their addresses are unique, and nothing answers on them.
+package simulated
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/wherry-k8s/wherry/internal/clock"
+	"github.com/wherry-k8s/wherry/internal/node"
+)
+
+// Behaviour is what one run of a container does. The zero value runs, ready,
+// until it is stopped, and then exits with 0.
+type Behaviour struct {
+	// PullError, unless it is empty, is why the image cannot be pulled.
+	PullError string
+	// Unready keeps the container from becoming ready.
+	Unready bool
+	// Exit ends the run with ExitCode once it has lasted for After. A crash is
+	// an exit with a code other than 0.
+	Exit     bool
+	ExitCode int32
+	After    time.Duration
+}
+
+// Rule decides how a container behaves. It is asked before each run, perhaps
+// more than once and from many goroutines, and must not change its arguments.
+type Rule func(pod *corev1.Pod, container *corev1.Container) Behaviour
+
+// Default finishes at once, with 0, the containers that are meant to finish:
+// init containers, and those of pods that do not always restart. The rest run on.
+func Default(pod *corev1.Pod, container *corev1.Container) Behaviour {
+	named := func(c corev1.Container) bool { return c.Name == container.Name }
+	if policy := container.RestartPolicy; policy != nil {
+		return Behaviour{Exit: *policy != corev1.ContainerRestartPolicyAlways}
+	}
+	return Behaviour{Exit: slices.ContainsFunc(pod.Spec.InitContainers, named) ||
+		pod.Spec.RestartPolicy != corev1.RestartPolicyAlways && slices.ContainsFunc(pod.Spec.Containers, named)}
+}
+
+// Runtime serves any number of nodes made by Nodes.
+type Runtime struct {
+	clock *clock.Clock
+	rule  Rule
+
+	mu     sync.Mutex
+	pods   map[types.UID]*pod
+	ranges map[string]*addressRange // by node
+}
+
+type pod struct {
+	up      bool
+	address netip.Addr // valid while it holds one from the range
+	from    *addressRange
+	runs    []*node.Run // replaced, never changed
+	// codes holds the exit codes that are to come, by container, unless they are 0.
+	codes map[string]int32
+	// ended, if somebody follows a log, is closed when a run ends.
+	ended chan struct{}
+}
+
+// New returns a runtime for nodes. A nil rule means Default.
+func New(c *clock.Clock, nodes []*corev1.Node, rule Rule) *Runtime {
+	r := &Runtime{clock: c, rule: rule, pods: map[types.UID]*pod{}, ranges: map[string]*addressRange{}}
+	if rule == nil {
+		r.rule = Default
+	}
+	for _, n := range nodes {
+		r.ranges[n.Name] = &addressRange{base: netip.MustParsePrefix(n.Spec.PodCIDR).Addr().As4()}
+	}
+	return r
+}
+
+// Recover takes the pods to be as their status says, so a restart changes nothing.
+func (r *Runtime) Recover(pods []*corev1.Pod, _ func(types.UID)) ([]types.UID, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, spec := range pods {
+		p := &pod{from: r.ranges[spec.Spec.NodeName]}
+		p.up = slices.ContainsFunc(spec.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
+		})
+		if p.up && !spec.Spec.HostNetwork {
+			p.address, _ = netip.ParseAddr(spec.Status.PodIP)
+			p.from.mark(p.address, true)
+		}
+		containers := slices.Concat(spec.Spec.InitContainers, spec.Spec.Containers)
+		for _, e := range spec.Spec.EphemeralContainers {
+			containers = append(containers, corev1.Container(e.EphemeralContainerCommon))
+		}
+		for i, c := range containers {
+			if run := node.ReportedRun(node.FindStatus(spec, c.Name)); run.Running() {
+				p.begin(run, r.rule(spec, &containers[i]))
+			} else if run != nil {
+				p.put(run)
+			}
+		}
+		r.pods[spec.UID] = p
+	}
+	return nil, nil
+}
+
+// Inspect ends the runs whose time has come, and returns the pod's state.
+func (r *Runtime) Inspect(uid types.UID) (s node.Sandbox) {
+	_ = r.with(uid, func(p *pod) {
+		for _, run := range p.runs {
+			if run.Running() && !run.EndsAt.IsZero() && !run.EndsAt.After(r.clock.Now()) {
+				p.end(run, p.codes[run.Container], run.EndsAt)
+			}
+		}
+		if s = (node.Sandbox{Up: p.up, Runs: p.runs}); p.address.IsValid() {
+			s.IP = p.address.String()
+		}
+	})
+	return s
+}
+
+func (r *Runtime) with(uid types.UID, do func(*pod)) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := r.pods[uid]
+	if p == nil {
+		return errors.New("the pod has no sandbox")
+	}
+	do(p)
+	return nil
+}
+
+// StartSandbox gives the pod an address.
+func (r *Runtime) StartSandbox(_ context.Context, spec *corev1.Pod) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := r.pods[spec.UID]
+	if p == nil {
+		p = &pod{from: r.ranges[spec.Spec.NodeName]}
+		r.pods[spec.UID] = p
+	}
+	if !p.up && !spec.Spec.HostNetwork {
+		p.address, err = p.from.take()
+	}
+	p.up = err == nil
+	return err
+}
+
+// StopSandbox frees the pod's address.
+func (r *Runtime) StopSandbox(uid types.UID) error {
+	_ = r.with(uid, (*pod).stop)
+	return nil
+}
+
+// Remove forgets the pod.
+func (r *Runtime) Remove(uid types.UID) error {
+	_ = r.with(uid, func(p *pod) {
+		p.stop()
+		delete(r.pods, uid)
+	})
+	return nil
+}
+
+// FindImage has every image that the rule does not fail.
+func (r *Runtime) FindImage(request node.ImageRequest) (node.Image, bool) {
+	image, err := r.PullImage(context.Background(), request)
+	return image, err == nil
+}
+
+// PullImage fails as the rule says.
+func (r *Runtime) PullImage(_ context.Context, request node.ImageRequest) (node.Image, error) {
+	if why := r.rule(request.Pod, request.Container).PullError; why != "" {
+		return node.Image{}, errors.New(why)
+	}
+	return node.Image{ID: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(request.Container.Image)))}, nil
+}
+
+// StartContainer begins a run that behaves as the rule says.
+func (r *Runtime) StartContainer(_ context.Context, spec *corev1.Pod, c node.ContainerConfig) error {
+	run, behaviour := c.Run, r.rule(spec, c.Spec)
+	run.ID = fmt.Sprintf("simulated://%x", sha256.Sum224(fmt.Append(nil, spec.UID, run.Container, "/", run.Attempt)))
+	run.StartedAt = r.clock.Now()
+	return r.with(spec.UID, func(p *pod) { p.begin(&run, behaviour) })
+}
+
+// StopContainer ends a run at once.
+func (r *Runtime) StopContainer(uid types.UID, container string, kill bool) error {
+	code := int32(0)
+	if kill {
+		code = 137
+	}
+	return r.with(uid, func(p *pod) {
+		if run := p.find(container); run.Running() {
+			p.end(run, code, r.clock.Now())
+		}
+	})
+}
+
+// ResizeContainer records a container's new resources.
+func (r *Runtime) ResizeContainer(spec *corev1.Pod, container *corev1.Container) error {
+	return r.with(spec.UID, func(p *pod) {
+		run := *p.find(container.Name)
+		run.Resources = new(container.Resources)
+		p.put(&run)
+	})
+}
+
+// Logs gives each run one line, which says that it is simulated.
+func (r *Runtime) Logs(ctx context.Context, uid types.UID, q node.LogQuery, out node.LogSink) error {
+	if run := r.Inspect(uid).Find(q.Container); run != nil && q.Tail != 0 {
+		line := fmt.Appendf(nil, "Container %s is simulated: no process runs the image %s.", run.Container, run.Image)
+		if err := out.Line(run.StartedAt, line, false); err != nil {
+			return err
+		}
+	}
+	for q.Follow {
+		var ended chan struct{}
+		_ = r.with(uid, func(p *pod) {
+			if run := p.find(q.Container); run.Running() && run.Attempt == q.Attempt {
+				if p.ended == nil {
+					p.ended = make(chan struct{})
+				}
+				ended = p.ended
+			}
+		})
+		if ended == nil {
+			break
+		}
+		out.Flush()
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (p *pod) find(container string) *node.Run { return node.Sandbox{Runs: p.runs}.Find(container) }
+
+func (p *pod) put(run *node.Run) {
+	others := slices.DeleteFunc(slices.Clone(p.runs), func(r *node.Run) bool { return r.Container == run.Container })
+	p.runs = append(others, run)
+}
+
+func (p *pod) begin(run *node.Run, b Behaviour) {
+	delete(p.codes, run.Container)
+	if run.Unready = b.Unready; b.Exit {
+		run.EndsAt = run.StartedAt.Add(b.After)
+	}
+	if b.ExitCode != 0 {
+		if p.codes == nil {
+			p.codes = map[string]int32{}
+		}
+		p.codes[run.Container] = b.ExitCode
+	}
+	p.put(run)
+}
+
+func (p *pod) end(run *node.Run, code int32, at time.Time) {
+	ended := *run
+	ended.Exit = node.Exit(run, code, at)
+	p.put(&ended)
+	if p.ended != nil {
+		close(p.ended)
+		p.ended = nil
+	}
+}
+
+func (p *pod) stop() {
+	p.from.mark(p.address, false)
+	p.up, p.address = false, netip.Addr{}
+}
