@@ -1,0 +1,178 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
+	utilexec "k8s.io/utils/exec"
+)
+
+// streamIdleTimeout closes a session in which nothing has moved for this long.
+const streamIdleTimeout = 4 * time.Hour
+
+// session is what a client's streams are joined to: a command, or a container itself.
+type session func(ctx context.Context, s Streams) (exitCode int, err error)
+
+func (a *Agent) serveExec(w http.ResponseWriter, req *http.Request, pod *corev1.Pod) error {
+	command := req.URL.Query()["command"]
+	if len(command) == 0 {
+		return badRequest("you must specify at least one command for the container")
+	}
+	name, err := a.runningContainer(req, pod)
+	if err != nil {
+		return err
+	}
+	return session(func(ctx context.Context, s Streams) (int, error) {
+		return a.machine.Exec(ctx, pod.UID, name, command, s)
+	}).serve(w, req)
+}
+
+func (a *Agent) serveAttach(w http.ResponseWriter, req *http.Request, pod *corev1.Pod) error {
+	name, err := a.runningContainer(req, pod)
+	if err != nil {
+		return err
+	}
+	return session(func(ctx context.Context, s Streams) (int, error) {
+		return 0, a.machine.Attach(ctx, pod.UID, name, s)
+	}).serve(w, req)
+}
+
+func (a *Agent) runningContainer(req *http.Request, pod *corev1.Pod) (string, error) {
+	name, err := chooseContainer(pod, req.URL.Query().Get("container"))
+	if err == nil && !a.runtime.Inspect(pod.UID).Find(name).Running() {
+		err = badRequest("container not found (%q)", name)
+	}
+	return name, err
+}
+
+func (run session) serve(w http.ResponseWriter, req *http.Request) error {
+	opts := &remotecommand.Options{Stdin: flag(req, "stdin"), Stdout: flag(req, "stdout"), TTY: flag(req, "tty")}
+	if opts.Stderr = flag(req, "stderr") && !opts.TTY; !opts.Stdin && !opts.Stdout && !opts.Stderr {
+		return badRequest("you must specify at least 1 of stdin, stdout, stderr")
+	}
+	ctx, w, cancel := untilHangUp(req.Context(), w)
+	defer cancel()
+	req = req.WithContext(ctx)
+	if wsstream.IsWebSocketRequest(req) && offers(req, remotecommand.StreamProtocolV5Name) {
+		run.serveV5(w, req, opts)
+	} else {
+		remotecommand.ServeExec(w, req, executor{run, opts}, "", "", "", nil, opts, streamIdleTimeout,
+			remotecommand.DefaultStreamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+	}
+	return nil
+}
+
+// offers reports whether a WebSocket request offers a subprotocol.
+func offers(req *http.Request, protocol string) bool {
+	for offered := range strings.SplitSeq(strings.Join(req.Header.Values("Sec-Websocket-Protocol"), ","), ",") {
+		if strings.TrimSpace(offered) == protocol {
+			return true
+		}
+	}
+	return false
+}
+
+// executor runs a session for the library, which speaks every protocol up to version 4.
+type executor struct {
+	run  session
+	opts *remotecommand.Options
+}
+
+func (e executor) ExecInContainer(ctx context.Context, _, _, _ string, _ []string, in io.Reader, out, errOut io.WriteCloser,
+	tty bool, resize <-chan remotecommand.TerminalSize, _ time.Duration) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var forwarding sync.WaitGroup
+	defer forwarding.Wait()
+	defer cancel()
+	sizes := make(chan TerminalSize, 1)
+	forwarding.Go(func() {
+		for {
+			select {
+			case size, ok := <-resize:
+				if !ok {
+					return
+				}
+				replace(sizes, TerminalSize(size))
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	s := Streams{TTY: tty, Resize: sizes}
+	s.connect(e.opts, in, out, errOut)
+	code, err := e.run(ctx, s)
+	if err == nil && code != 0 {
+		return utilexec.CodeExitError{Err: fmt.Errorf("exit code %d", code), Code: code}
+	}
+	return err
+}
+
+// connect sets those of the streams that the client asked for.
+func (s *Streams) connect(opts *remotecommand.Options, stdin io.Reader, stdout, stderr io.Writer) {
+	if opts.Stdin {
+		s.Stdin = stdin
+	}
+	if opts.Stdout {
+		s.Stdout = stdout
+	}
+	if opts.Stderr {
+		s.Stderr = stderr
+	}
+}
+
+// replace makes size the only value in a channel that has room for one, and one sender.
+func replace(sizes chan TerminalSize, size TerminalSize) {
+	select {
+	case <-sizes:
+	default:
+	}
+	sizes <- size
+}
+
+// serveV5 speaks version 5, which is version 4 with a way to close standard input.
+func (run session) serveV5(w http.ResponseWriter, req *http.Request, opts *remotecommand.Options) {
+	channels := []wsstream.ChannelType{wsstream.IgnoreChannel, wsstream.WriteChannel, wsstream.WriteChannel, wsstream.WriteChannel, wsstream.ReadChannel}
+	if opts.Stdin {
+		channels[remotecommand.StreamStdIn] = wsstream.ReadChannel
+	}
+	conn := wsstream.NewConn(map[string]wsstream.ChannelProtocolConfig{remotecommand.StreamProtocolV5Name: {Binary: true, Channels: channels}})
+	conn.SetIdleTimeout(streamIdleTimeout)
+	_, streams, err := conn.Open(w, req)
+	if err != nil {
+		return
+	}
+	var resizing sync.WaitGroup
+	defer resizing.Wait()
+	defer func() { _ = conn.Close() }()
+	sizes := make(chan TerminalSize, 1)
+	resizing.Go(func() {
+		defer func() { _, _ = io.Copy(io.Discard, streams[remotecommand.StreamResize]) }()
+		for in, size := json.NewDecoder(streams[remotecommand.StreamResize]), (TerminalSize{}); in.Decode(&size) == nil; {
+			replace(sizes, size)
+		}
+	})
+
+	s := Streams{TTY: opts.TTY, Resize: sizes}
+	s.connect(opts, streams[remotecommand.StreamStdIn], streams[remotecommand.StreamStdOut], streams[remotecommand.StreamStdErr])
+	status := metav1.Status{Status: metav1.StatusSuccess}
+	if code, err := run(req.Context(), s); err != nil {
+		status = metav1.Status{Status: metav1.StatusFailure, Reason: metav1.StatusReasonInternalError, Code: http.StatusInternalServerError,
+			Message: "Internal error occurred: error executing command in container: " + err.Error()}
+	} else if code != 0 {
+		status = metav1.Status{Status: metav1.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason,
+			Message: fmt.Sprintf("command terminated with non-zero exit code: exit code %d", code),
+			Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: remotecommand.ExitCodeCauseType, Message: strconv.Itoa(code)}}}}
+	}
+	_ = json.NewEncoder(streams[remotecommand.StreamErr]).Encode(status)
+}

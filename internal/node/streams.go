@@ -1,0 +1,94 @@
+package node
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// StreamHandler serves the log, exec, attach and portforward subresources of
+// pods, at the paths and with the parameters that the API has for them. The
+// caller has authorised and admitted the request. With a nil agent it answers
+// only that no node here runs the pod.
+func StreamHandler(s *store.Store, a *Agent) http.Handler {
+	mux := http.NewServeMux()
+	route := func(subresource string, serve func(*Agent, http.ResponseWriter, *http.Request, *corev1.Pod) error) {
+		mux.HandleFunc("/api/v1/namespaces/{namespace}/pods/{name}/"+subresource, func(w http.ResponseWriter, req *http.Request) {
+			pod := kinds.Pods.Get(s.Durable(), req.PathValue("namespace"), req.PathValue("name"))
+			var err error
+			switch {
+			case pod == nil:
+				err = apierrors.NewNotFound(corev1.Resource("pods"), req.PathValue("name"))
+			case pod.Spec.NodeName == "" && subresource == "log":
+				w.WriteHeader(http.StatusNoContent)
+			case pod.Spec.NodeName == "":
+				err = badRequest("pod %s does not have a host assigned", pod.Name)
+			case a == nil || !a.Serves(pod.Spec.NodeName):
+				err = apierrors.NewServiceUnavailable(fmt.Sprintf("node %q has no agent that this server can reach", pod.Spec.NodeName))
+			case a.machine == nil && subresource != "log":
+				err = badRequest("pod %s is simulated, so it has no process to connect to", pod.Name)
+			default:
+				err = serve(a, w, req, pod)
+			}
+			if err != nil {
+				writeError(w, err)
+			}
+		})
+	}
+	route("log", (*Agent).serveLogs)
+	route("exec", (*Agent).serveExec)
+	route("attach", (*Agent).serveAttach)
+	route("portforward", (*Agent).servePortForward)
+	return mux
+}
+
+func badRequest(format string, args ...any) error {
+	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	var refusal *apierrors.StatusError
+	if !errors.As(err, &refusal) {
+		refusal = apierrors.NewInternalError(err)
+	}
+	status := refusal.Status()
+	status.APIVersion, status.Kind = "v1", "Status"
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(int(status.Code))
+	_ = json.NewEncoder(w).Encode(status)
+}
+
+// chooseContainer checks the name that a client gave, which may be empty if there is no choice.
+func chooseContainer(pod *corev1.Pod, name string) (string, error) {
+	var names []string
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		names = append(names, c.Name)
+	}
+	for _, c := range pod.Spec.EphemeralContainers {
+		names = append(names, c.Name)
+	}
+	switch {
+	case name == "" && len(pod.Spec.Containers) == 1:
+		return pod.Spec.Containers[0].Name, nil
+	case name == "":
+		return "", badRequest("a container name must be specified for pod %s, choose one of: [%s]", pod.Name, strings.Join(names, " "))
+	case !slices.Contains(names, name):
+		return "", badRequest("container %s is not valid for pod %s", name, pod.Name)
+	}
+	return name, nil
+}
+
+// flag reads a boolean parameter as the API does: it is true unless it is absent, 0 or false.
+func flag(req *http.Request, name string) bool {
+	values := req.URL.Query()[name]
+	return len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
+}
