@@ -22,6 +22,7 @@ type Queue[K comparable] struct {
 	dirty   map[K]struct{} // keys owed a call that has not begun
 	active  map[K]struct{} // keys that a worker has
 	timers  timers[K]
+	spare   int // how many more workers may start; negative while there are too many
 }
 
 // New returns an empty queue whose timers follow c.
@@ -103,11 +104,14 @@ func (q *Queue[K]) Run(ctx context.Context, workers int, handle func(K)) {
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.spare += workers
+	defer func() { q.spare -= workers }()
 	for ctx.Err() == nil {
-		if len(q.order) == 0 || len(q.active) >= workers {
+		if len(q.order) == 0 || q.spare <= 0 {
 			q.changed.Wait()
 			continue
 		}
+		q.spare--
 		key := q.takeLocked()
 		running.Go(func() {
 			for more := true; more; key, more = q.finish(ctx, key) {
@@ -115,6 +119,29 @@ func (q *Queue[K]) Run(ctx context.Context, workers int, handle func(K)) {
 			}
 		})
 	}
+}
+
+// Widen changes the number of workers that Run may have, as when one of them is stuck.
+func (q *Queue[K]) Widen(by int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.spare += by
+	q.changed.Signal()
+}
+
+// Step, in place of Run, handles the oldest key that is due, if there is one.
+func (q *Queue[K]) Step(handle func(K)) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.releaseDueLocked(); len(q.order) == 0 {
+		return false
+	}
+	key := q.takeLocked()
+	q.mu.Unlock()
+	handle(key)
+	q.mu.Lock()
+	q.releaseLocked(key)
+	return true
 }
 
 func (q *Queue[K]) takeLocked() K {
@@ -133,12 +160,18 @@ func (q *Queue[K]) takeLocked() K {
 func (q *Queue[K]) finish(ctx context.Context, key K) (next K, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	delete(q.active, key)
-	if _, again := q.dirty[key]; again {
-		q.order = append(q.order, key)
-	}
-	if len(q.order) == 0 || ctx.Err() != nil {
+	q.releaseLocked(key)
+	if len(q.order) == 0 || q.spare < 0 || ctx.Err() != nil {
+		q.spare++
 		return next, false
 	}
 	return q.takeLocked(), true
+}
+
+func (q *Queue[K]) releaseLocked(key K) {
+	delete(q.active, key)
+	if _, again := q.dirty[key]; again {
+		q.order = append(q.order, key)
+		q.changed.Signal()
+	}
 }

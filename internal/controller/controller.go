@@ -1,0 +1,97 @@
+// Package controller runs every controller, the scheduler among them. A
+// controller says what wakes it and supplies a pure Plan; the one Runner owns the
+// queue, the writes, retries, pacing and logging.
+//
+// A change only marks keys dirty, and a plan looks at the current state, which
+// includes its own earlier writes. So restarts and merged changes need no code,
+// and there is no resync and no expectations cache.
+package controller
+
+import (
+	"iter"
+	"time"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Bite is the most objects that one plan should create or delete. Those writes
+// wake the key again, behind the other keys that are waiting.
+const Bite = 500
+
+// Controller is one control loop.
+type Controller struct {
+	// Name switches the controller on or off.
+	Name string
+	// User is who admission sees. Empty means the service account
+	// <Name>-controller of kube-system.
+	User string
+	// Manager owns the fields that it sets. Empty means kube-controller-manager.
+	Manager string
+	// Component is the source of its events. Empty means <Name>-controller.
+	Component string
+
+	// Watches turn changes into keys. At the start they see every object as new.
+	Watches []Watch
+	// Plan returns the next steps for key, in order. It does no I/O and edits nothing
+	// that it reads. The object at key, the plan's subject, need not exist; the plan
+	// is abandoned if it comes, goes, or has its spec changed or its deletion begun.
+	Plan func(State, store.Key) []Action
+}
+
+// State is all that a plan may know. It is a store.Reader.
+type State struct {
+	*store.Snapshot
+	Catalog *kinds.Catalog
+	Now     time.Time
+	// Refusals are the writes of the key's last plan that were refused. The plan
+	// reports them and asks again; the runner decides when to try.
+	Refusals []Refusal
+
+	visited *int // objects that the plan has ranged over, which sets its pace
+}
+
+// List yields a resource's objects in key order. An empty namespace means all.
+func (s State) List(resource, namespace string) iter.Seq[store.Object] {
+	return func(yield func(store.Object) bool) {
+		s.Snapshot.List(resource, namespace)(func(obj store.Object) bool { return s.visit() && yield(obj) })
+	}
+}
+
+// Find yields the objects listed under term, in key order. An empty resource means all.
+func (s State) Find(resource string, term store.Term) iter.Seq2[store.Key, store.Object] {
+	return func(yield func(store.Key, store.Object) bool) {
+		s.Snapshot.Find(resource, term)(func(key store.Key, obj store.Object) bool { return s.visit() && yield(key, obj) })
+	}
+}
+
+func (s State) visit() bool {
+	if s.visited != nil {
+		*s.visited++
+	}
+	return true
+}
+
+// Refusal is a write that was refused, and why.
+type Refusal struct {
+	Target
+	Err error
+}
+
+// Target identifies a write from one plan to the next. The key of an object whose
+// name is generated has none.
+type Target struct {
+	Verb        Verb
+	Key         store.Key
+	Subresource string
+}
+
+// Refused returns why the last plan could not do verb to a resource, or nil.
+func (s State) Refused(verb Verb, resource string) error {
+	for _, r := range s.Refusals {
+		if r.Verb == verb && r.Key.Resource == resource && r.Subresource == "" {
+			return r.Err
+		}
+	}
+	return nil
+}

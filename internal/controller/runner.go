@@ -1,0 +1,187 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/wherry-k8s/wherry/internal/events"
+	"github.com/wherry-k8s/wherry/internal/queue"
+	"github.com/wherry-k8s/wherry/internal/registry"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Runner runs controllers over one registry: by Run in a cluster, or by Step in a test.
+type Runner struct {
+	registry *registry.Registry
+	events   *events.Recorder
+	log      *slog.Logger
+	watches  map[string][]watcher // by resource
+	queue    *queue.Queue[job]
+	memory   memory
+	stop     func()
+
+	// dispatching is held from taking changes out of the inbox until their keys are queued.
+	dispatching sync.Mutex
+	unseen      *store.Snapshot // the state at the start, until the watches have seen it
+
+	mu      sync.Mutex // taken under the store's write lock
+	inbox   []*store.Change
+	arrived chan struct{}
+}
+
+// loop is a controller with its identity worked out.
+type loop struct {
+	Controller
+	source events.Source
+}
+
+type watcher struct {
+	loop *loop
+	wake func(Waker, *store.Change)
+}
+
+// job is a key of one controller.
+type job struct {
+	loop *loop
+	key  store.Key
+}
+
+// NewRunner returns a runner that is already collecting changes. Run or Close releases it.
+func NewRunner(reg *registry.Registry, log *slog.Logger, controllers ...Controller) *Runner {
+	r := &Runner{
+		registry: reg,
+		events:   events.NewRecorder(reg),
+		log:      cmp.Or(log, slog.New(slog.DiscardHandler)),
+		watches:  map[string][]watcher{},
+		queue:    queue.New[job](reg.Clock),
+		memory:   memory{records: map[job]*record{}},
+		arrived:  make(chan struct{}, 1),
+	}
+	for _, c := range controllers {
+		l := &loop{c, sourceOf(c)}
+		for _, w := range c.Watches {
+			r.watches[w.Resource] = append(r.watches[w.Resource], watcher{l, w.Wake})
+		}
+	}
+	r.unseen, r.stop = reg.Store.Observe(r.collect)
+	return r
+}
+
+func sourceOf(c Controller) events.Source {
+	who := &user.DefaultInfo{Name: cmp.Or(c.User, serviceaccount.MakeUsername("kube-system", c.Name+"-controller"))}
+	if namespace, _, err := serviceaccount.SplitUsername(who.Name); err == nil {
+		who.Groups = serviceaccount.MakeGroupNames(namespace)
+	}
+	who.Groups = append(who.Groups, user.AllAuthenticated)
+	return events.Source{
+		Component: cmp.Or(c.Component, c.Name+"-controller"),
+		Manager:   cmp.Or(c.Manager, "kube-controller-manager"),
+		User:      who,
+	}
+}
+
+// Run plans dirty keys until ctx ends, and returns once nothing of it is running.
+func (r *Runner) Run(ctx context.Context) {
+	defer r.Close()
+	var dispatcher sync.WaitGroup
+	defer dispatcher.Wait()
+	dispatcher.Go(func() {
+		for ctx.Err() == nil {
+			r.dispatch()
+			select {
+			case <-r.arrived:
+			case <-ctx.Done():
+			}
+		}
+	})
+	r.queue.Run(ctx, min(max(runtime.GOMAXPROCS(0), 2), 8), func(j job) {
+		if began := time.Now(); !r.memory.postpone(j) {
+			pause := r.take(ctx, j).pause
+			r.memory.rest(j, pause-time.Since(began), r.queue.Add)
+		}
+	})
+}
+
+// Close stops collecting changes.
+func (r *Runner) Close() {
+	r.stop()
+	r.memory.close()
+}
+
+// Step plans one dirty key and carries the plan out, with no pacing and on the
+// caller's goroutine. It reports false if the controllers have settled.
+func (r *Runner) Step(ctx context.Context) (t Turn, ok bool) {
+	r.dispatch()
+	ok = r.queue.Step(func(j job) { t = r.take(ctx, j).Turn })
+	return t, ok
+}
+
+// Idle reports whether the controllers have settled: they have seen every change,
+// and whatever else they mean to do waits for the clock.
+func (r *Runner) Idle() bool {
+	state := r.registry.Store.Pending()
+	r.dispatch()
+	// A key moves from the queue to a rest and back, so look at both together.
+	return r.memory.noneOwed(r.queue.Idle) && r.registry.Store.Pending() == state
+}
+
+func (r *Runner) collect(_ *store.Snapshot, changes []*store.Change) {
+	r.mu.Lock()
+	r.inbox = append(r.inbox, changes...)
+	r.mu.Unlock()
+	select {
+	case r.arrived <- struct{}{}:
+	default:
+	}
+}
+
+// dispatch shows the watches every change so far.
+func (r *Runner) dispatch() {
+	r.dispatching.Lock()
+	defer r.dispatching.Unlock()
+	r.mu.Lock()
+	changes := r.inbox
+	r.inbox = nil
+	r.mu.Unlock()
+
+	w := Waker{Snapshot: r.registry.Store.Pending(), Catalog: r.registry.Catalog, runner: r}
+	if r.unseen != nil {
+		for key, obj := range r.unseen.All() {
+			r.show(w, &store.Change{Key: key, New: obj})
+		}
+		r.unseen = nil
+	}
+	r.memory.notice(changes, r.registry.Clock.Now(), r.queue.Add)
+	for _, c := range changes {
+		r.show(w, c)
+	}
+}
+
+func (r *Runner) show(w Waker, c *store.Change) {
+	for _, resource := range [...]string{c.Key.Resource, ""} {
+		for _, watch := range r.watches[resource] {
+			w.loop = watch.loop
+			r.contain(job{watch.loop, c.Key}, func() { watch.wake(w, c) })
+		}
+	}
+}
+
+// contain calls f, and reports whether it returned. One object that makes a
+// controller panic must not take the cluster down.
+func (r *Runner) contain(j job, f func()) (returned bool) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			r.log.Error("a controller panicked", "controller", j.loop.Name, "key", j.key.String(), "cause", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	f()
+	return true
+}
