@@ -5,6 +5,7 @@ package network
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,16 +34,55 @@ func forwardChains(conn *nftables.Conn, visit func(*nftables.Chain, []*nftables.
 		if !carriesIPv4 || c.Table.Name == tableName || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
 			continue
 		}
-		rules, err := conn.GetRules(c.Table, c)
+		rules, err := taggedRules(c)
 		if err != nil {
 			return fmt.Errorf("read chain %s of table %s: %w", c.Name, c.Table.Name, err)
 		}
-		rules = slices.DeleteFunc(rules, func(r *nftables.Rule) bool { return !bytes.Equal(r.UserData, forwardTag()) })
 		if err := visit(c, rules); err != nil {
 			return err
 		}
 	}
 	return conn.Flush()
+}
+
+// taggedRules finds Wherry's rules in a chain. It reads no expression, because
+// the nftables library fails on some that firewalls use.
+func taggedRules(c *nftables.Chain) ([]*nftables.Rule, error) {
+	conn, err := mdnetlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close() }()
+	filter := mdnetlink.NewAttributeEncoder()
+	filter.String(unix.NFTA_RULE_TABLE, c.Table.Name)
+	filter.String(unix.NFTA_RULE_CHAIN, c.Name)
+	data, err := filter.Encode()
+	if err != nil {
+		return nil, err
+	}
+	replies, err := conn.Execute(mdnetlink.Message{
+		Header: mdnetlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETRULE, Flags: mdnetlink.Request | mdnetlink.Dump},
+		Data:   append([]byte{byte(c.Table.Family), 0, 0, 0}, data...),
+	})
+	var rules []*nftables.Rule
+	for _, m := range replies {
+		if handle := attribute(m, unix.NFTA_RULE_HANDLE); len(handle) == 8 && bytes.Equal(attribute(m, unix.NFTA_RULE_USERDATA), forwardTag()) {
+			rules = append(rules, &nftables.Rule{Table: c.Table, Chain: c, Handle: binary.BigEndian.Uint64(handle)})
+		}
+	}
+	return rules, err
+}
+
+// attribute returns an attribute of an nftables message, or nil.
+func attribute(m mdnetlink.Message, kind uint16) []byte {
+	const header = 4 // struct nfgenmsg
+	attrs, _ := mdnetlink.UnmarshalAttributes(m.Data[min(header, len(m.Data)):])
+	for _, a := range attrs {
+		if a.Type == kind {
+			return a.Data
+		}
+	}
+	return nil
 }
 
 // allowForwarding lets pod traffic through every forward chain that drops by
@@ -106,15 +146,11 @@ func (w firewallWatch) run(ctx context.Context, changed func()) error {
 // concernsUs picks out a deleted table, and a chain changed in a table that is
 // not Wherry's.
 func concernsUs(m mdnetlink.Message) bool {
-	const header = 4 // struct nfgenmsg
 	switch m.Header.Type & 0xff {
 	case unix.NFT_MSG_DELTABLE:
 		return true
 	case unix.NFT_MSG_NEWCHAIN:
-		attrs, err := mdnetlink.UnmarshalAttributes(m.Data[min(header, len(m.Data)):])
-		return err != nil || !slices.ContainsFunc(attrs, func(a mdnetlink.Attribute) bool {
-			return a.Type == unix.NFTA_CHAIN_TABLE && string(a.Data) == tableName+"\x00"
-		})
+		return string(attribute(m, unix.NFTA_CHAIN_TABLE)) != tableName+"\x00"
 	}
 	return false
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
@@ -304,6 +305,8 @@ func TestLivingWithAFirewall(t *testing.T) {
 	forward := conn.AddChain(&nftables.Chain{
 		Table: conn.AddTable(&nftables.Table{Name: "filter", Family: nftables.TableFamilyIPv4}), Name: "FORWARD", Type: nftables.ChainTypeFilter,
 		Hooknum: nftables.ChainHookForward, Priority: nftables.ChainPriorityFilter, Policy: new(nftables.ChainPolicyDrop)})
+	// The library cannot read this rule back.
+	conn.AddRule(&nftables.Rule{Table: forward.Table, Chain: forward, Exprs: fragment{&expr.Ct{Key: expr.CtKeyPROTODST, Register: first}}})
 	check(conn.Flush())
 	defer func() { conn.DelTable(forward.Table); check(conn.Flush()) }()
 	nodetest.Eventually(t, func() error {
@@ -317,11 +320,11 @@ func TestLivingWithAFirewall(t *testing.T) {
 	n.stop()
 	n.start()
 	n.stop()
-	if rules := must(conn.GetRules(forward.Table, forward)); len(rules) != 2 {
+	if rules := must(taggedRules(forward)); len(rules) != 2 {
 		t.Errorf("%d rules were added to the firewall, want 2", len(rules))
 	}
 	check(Reset(n.cfg.Owner))
-	if rules := must(conn.GetRules(forward.Table, forward)); len(rules) != 0 {
+	if rules := must(taggedRules(forward)); len(rules) != 0 {
 		t.Errorf("Reset left %d rules in the firewall", len(rules))
 	}
 	if got := string(must(os.ReadFile("/proc/sys/net/ipv4/conf/all/route_localnet"))); got != "0\n" {

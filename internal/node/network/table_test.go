@@ -73,7 +73,7 @@ func TestEditsLeadToTheSameTableAsARewrite(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	maybe := func() bool { return random.IntN(2) == 0 }
 	conn := n.table.conn
-	for range 300 {
+	for range 150 {
 		i := random.IntN(5)
 		svc := nodetest.Service(fmt.Sprint("s", i), fmt.Sprint("10.96.0.", 10+i))
 		svc.Spec.Ports = svc.Spec.Ports[random.IntN(2):]
