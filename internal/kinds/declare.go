@@ -30,6 +30,7 @@ func Declare[T Object, L runtime.Object](d Declaration[T, L]) *Kind {
 	k.Resource = k.GroupResource().String()
 	k.New = func() Object { return newOf[T](k, k.Name) }
 	k.NewList = func() runtime.Object { return newOf[L](k, k.Name+"List") }
+	k.custom = reflect.TypeFor[T]() == reflect.TypeFor[*unstructured.Unstructured]()
 	if d.ValidateUpdate == nil {
 		k.ValidateUpdate = func(obj, _ Object) field.ErrorList { return k.Validate(obj) }
 	}

@@ -4,10 +4,13 @@
 package kinds
 
 import (
+	"encoding/json"
 	"time"
 
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
@@ -46,8 +49,20 @@ type Info struct {
 
 	// Columns are the table's columns, the name included. Nil means name and creation time.
 	Columns []metav1.TableColumnDefinition
-	// Types gives the schema for field ownership. Nil means the built-in one.
+
+	// The rest is for custom kinds.
+
+	// Types gives the schema for field ownership.
 	Types managedfields.TypeConverter
+	// Schema returns the kind's schema for version 2 or 3 of OpenAPI. It refers to
+	// ObjectMeta by its published name.
+	Schema func(version int) (json.RawMessage, error)
+	// Prune removes from a decoded object what its schema does not know, and returns those paths.
+	Prune func(*unstructured.Unstructured) (unknown []string, err error)
+	// Deprecation is a warning for every request.
+	Deprecation string
+	// Retired is closed when this declaration is no longer served, which ends its watches.
+	Retired <-chan struct{}
 }
 
 // Declaration declares a kind whose objects are of type T. Every function may be nil.
@@ -149,6 +164,8 @@ type Kind struct {
 	Row          func(obj Object, now time.Time) []any
 	Fields       map[string]func(Object) string
 	View         *View[Object] // nil for a stored kind
+
+	custom bool
 }
 
 // GVK returns the kind's group, version and name.
@@ -181,6 +198,17 @@ func (k *Kind) Subresource(name string) *Subresource[Object] {
 	return nil
 }
 
+// SubresourceVerbs returns what a subresource serves, or nil if there is none such.
+func (k *Kind) SubresourceVerbs(name string) []string {
+	switch sub := k.Subresource(name); {
+	case sub != nil && len(sub.Verbs) > 0:
+		return sub.Verbs
+	case sub != nil, name == "scale" && k.Scale != nil:
+		return []string{"get", "patch", "update"}
+	}
+	return nil
+}
+
 // Stored returns the kind that k is a view of, or k.
 func (k *Kind) Stored() *Kind {
 	if k.View != nil {
@@ -203,4 +231,28 @@ func (k *Kind) ToStored(obj Object) (Object, error) {
 		return obj, nil
 	}
 	return k.View.ToStored(obj)
+}
+
+// Custom reports whether the kind comes from a CustomResourceDefinition.
+func (k *Kind) Custom() bool { return k.custom }
+
+// Named returns a Shallow copy of obj that says what kind it is. Stored built-in objects do not.
+func (k *Kind) Named(obj Object) Object {
+	obj = Shallow(obj)
+	obj.GetObjectKind().SetGroupVersionKind(k.GVK())
+	return obj
+}
+
+// ScaleOf returns obj as its scale subresource shows it.
+func (k *Kind) ScaleOf(obj Object) (*autoscalingv1.Scale, error) {
+	spec, status, selector, err := k.Scale.Get(obj)
+	return &autoscalingv1.Scale{
+		TypeMeta: metav1.TypeMeta{APIVersion: autoscalingv1.SchemeGroupVersion.String(), Kind: "Scale"},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: obj.GetUID(),
+			ResourceVersion: obj.GetResourceVersion(), CreationTimestamp: obj.GetCreationTimestamp(),
+		},
+		Spec:   autoscalingv1.ScaleSpec{Replicas: spec},
+		Status: autoscalingv1.ScaleStatus{Replicas: status, Selector: selector},
+	}, err
 }

@@ -52,6 +52,28 @@ func (r *Registry) Do(ctx context.Context, req Request) (Result, error) {
 	return results[0], nil
 }
 
+// DoEach carries out requests one by one, sharing commits, and returns once all are
+// durable. It stops at the first error that ignore does not accept.
+func (r *Registry) DoEach(ctx context.Context, reqs []Request, ignore func(error) bool) (err error) {
+	var outcomes []func(context.Context) error
+	for _, req := range reqs {
+		var basis *store.Snapshot
+		_, basis, err = r.submit(ctx, []Request{req})
+		outcomes = append(outcomes, basis.Waiter())
+		if err != nil && ignore(err) {
+			err = nil
+		} else if err != nil {
+			break
+		}
+	}
+	for _, wait := range outcomes {
+		if failure := wait(ctx); failure != nil {
+			return statusError(failure)
+		}
+	}
+	return err
+}
+
 // Submit carries out requests in one transaction, all or none, and does not wait
 // for the commit. Each must name a different object. It is for writers in the
 // process that read pending state; a failed commit reaches them as changes that

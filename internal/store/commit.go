@@ -28,13 +28,18 @@ func (c *commit) finish(err error) {
 }
 
 // Wait returns once s is durable, or with the reason that it will not be.
-func (s *Snapshot) Wait(ctx context.Context) error {
-	if s.commit == nil {
+func (s *Snapshot) Wait(ctx context.Context) error { return s.commit.wait(ctx) }
+
+// Waiter returns s.Wait in a form that does not keep s in memory.
+func (s *Snapshot) Waiter() func(context.Context) error { return s.commit.wait }
+
+func (c *commit) wait(ctx context.Context) error {
+	if c == nil {
 		return nil
 	}
 	select {
-	case <-s.commit.done:
-		return s.commit.err
+	case <-c.done:
+		return c.err
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -127,6 +127,13 @@ func (s *Store) Durable() *Snapshot { return s.history.state.Load() }
 // Pending returns the latest state, with the writes that are still being committed.
 func (s *Store) Pending() *Snapshot { return s.pending.Load() }
 
+// Health returns why the store refuses writes, or nil.
+func (s *Store) Health() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refusal
+}
+
 // Observe calls notify with every change to the pending state and the state that
 // results, until stop is called. When a commit fails, the changes that undo it
 // follow. It returns the state that the first notification builds on.

@@ -39,7 +39,7 @@ func (t *Tracker) merge(k *kinds.Kind, subresource string, live, obj kinds.Objec
 	managed := live.GetManagedFields()
 	// An object that does not fit its schema is about to be refused by validation.
 	if fields, err := t.fieldManager(k, subresource); err == nil {
-		if updated, err := fields.Update(named(k, live), named(k, obj), manager); err == nil {
+		if updated, err := fields.Update(k.Named(live), k.Named(obj), manager); err == nil {
 			managed = updated.(kinds.Object).GetManagedFields()
 		}
 	}
@@ -56,18 +56,11 @@ func (t *Tracker) Apply(k *kinds.Kind, subresource string, live kinds.Object, co
 	if live == nil {
 		live = k.New()
 	}
-	merged, err := fields.Apply(named(k, live), config.DeepCopy(), manager, force)
+	merged, err := fields.Apply(k.Named(live), config.DeepCopy(), manager, force)
 	if err != nil {
 		return nil, err
 	}
 	return merged.DeepCopyObject().(kinds.Object), nil
-}
-
-// named returns a copy of obj that says what kind it is.
-func named(k *kinds.Kind, obj kinds.Object) kinds.Object {
-	obj = kinds.Shallow(obj)
-	obj.GetObjectKind().SetGroupVersionKind(k.GVK())
-	return obj
 }
 
 func (t *Tracker) fieldManager(k *kinds.Kind, subresource string) (*managedfields.FieldManager, error) {
@@ -122,7 +115,7 @@ func (v versions) New(gvk schema.GroupVersionKind) (runtime.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	return named(k, k.New()), nil
+	return k.Named(k.New()), nil
 }
 
 func (v versions) Default(obj runtime.Object) { v.kind.Default(obj.(kinds.Object)) }
@@ -135,7 +128,7 @@ func (v versions) ConvertToVersion(in runtime.Object, target runtime.GroupVersio
 	}
 	obj := in.(kinds.Object)
 	if u, ok := in.(*unstructured.Unstructured); ok {
-		if _, custom := from.New().(*unstructured.Unstructured); !custom {
+		if !from.Custom() {
 			obj = from.New()
 			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, obj); err != nil {
 				return nil, err
@@ -156,7 +149,7 @@ func (v versions) ConvertToVersion(in runtime.Object, target runtime.GroupVersio
 	if obj, err = to.FromStored(obj); err != nil {
 		return nil, err
 	}
-	return named(to, obj), nil
+	return to.Named(obj), nil
 }
 
 func (versions) Convert(in, _, _ any) error { return fmt.Errorf("cannot convert a %T in place", in) }

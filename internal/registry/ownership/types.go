@@ -1,22 +1,30 @@
 package ownership
 
 import (
-	"sync"
-
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/managedfields"
-	"k8s.io/client-go/applyconfigurations"
-	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
+
+	"github.com/wherry-k8s/wherry/internal/openapi"
 )
 
-var builtinTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })
-
 func (v versions) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOptions) (*typed.TypedValue, error) {
-	if v.kind.Types != nil {
-		return v.kind.Types.ObjectToTyped(obj, opts...)
+	k, err := v.lookUp(obj.GetObjectKind().GroupVersionKind())
+	if err != nil {
+		return nil, err
 	}
-	return builtinTypes().ObjectToTyped(obj, opts...)
+	if k.Types != nil {
+		return k.Types.ObjectToTyped(obj, opts...)
+	}
+	t, err := openapi.MergeType(openapi.ModelName(k))
+	if err != nil {
+		return nil, err
+	}
+	if u, ok := obj.(*unstructured.Unstructured); ok {
+		return t.FromUnstructured(u.Object, opts...)
+	}
+	return t.FromStructured(obj, opts...)
 }
 
 func (versions) TypedToObject(value *typed.TypedValue) (runtime.Object, error) {

@@ -1,0 +1,247 @@
+// Package bolt keeps a store in one bbolt file.
+//
+// The "meta" bucket holds the format and the revision, in decimal. The "objects"
+// bucket maps each key to the CRC-32C of that key and its value, and then the value:
+// bbolt itself would not notice a damaged one.
+package bolt
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+const (
+	metaBucket, objectsBucket = "meta", "objects"
+	formatKey, revisionKey    = "format", "revision"
+	countKey                  = "count"
+)
+
+// ErrLocked means that another process has the file open.
+var ErrLocked = errors.New("in use by another process")
+
+// Backend is a store.Backend.
+type Backend struct {
+	path string
+	db   *bbolt.DB // nil after a failed commit, until Load
+}
+
+// Open opens the file at path, or creates it. A file that is damaged, or of a
+// later format, is refused and left as it is.
+func Open(path string) (*Backend, error) {
+	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
+		if err := create(path); err != nil {
+			return nil, fmt.Errorf("creating %s: %w", path, err)
+		}
+	}
+	b := &Backend{path: path}
+	return b, b.open()
+}
+
+// create makes the file whole before it has its name, so an empty one is always damage.
+func create(path string) error {
+	temporary, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".new")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temporary.Name())
+	if err := temporary.Close(); err != nil {
+		return err
+	}
+	db, err := bbolt.Open(temporary.Name(), 0o600, nil)
+	if err != nil {
+		return err
+	}
+	err = db.Update(func(tx *bbolt.Tx) error {
+		if _, err := tx.CreateBucket([]byte(objectsBucket)); err != nil {
+			return err
+		}
+		meta, err := tx.CreateBucket([]byte(metaBucket))
+		if err != nil {
+			return err
+		}
+		return errors.Join(putNumber(meta, formatKey, store.Format), putNumber(meta, revisionKey, 0), putNumber(meta, countKey, 0))
+	})
+	if err := errors.Join(err, db.Close()); err != nil {
+		return err
+	}
+	if err := os.Link(temporary.Name(), path); err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	if dir, err := os.Open(filepath.Dir(path)); err == nil {
+		_ = dir.Sync() // some systems cannot sync a directory
+		return dir.Close()
+	}
+	return nil
+}
+
+func (b *Backend) open() error {
+	if info, err := os.Stat(b.path); err != nil {
+		return err
+	} else if info.Size() == 0 {
+		return b.damaged(errors.New("it is empty"))
+	}
+	err := b.guard(func() (err error) {
+		b.db, err = bbolt.Open(b.path, 0o600, &bbolt.Options{Timeout: 100 * time.Millisecond, FreelistType: bbolt.FreelistMapType})
+		return err
+	})
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return fmt.Errorf("%s is %w", b.path, ErrLocked)
+	case errors.Is(err, os.ErrPermission), errors.As(err, new(damage)):
+		return err
+	case err != nil:
+		return b.damaged(err)
+	}
+	b.db.AllocSize = 1 << 20
+	if err := b.guard(func() error { return b.db.View(b.checkFile) }); err != nil {
+		return errors.Join(err, b.Close())
+	}
+	return nil
+}
+
+func (b *Backend) checkFile(tx *bbolt.Tx) error {
+	if info, err := os.Stat(b.path); err != nil {
+		return err
+	} else if info.Size() < tx.Size() {
+		return b.damaged(fmt.Errorf("it has %d of its %d bytes", info.Size(), tx.Size()))
+	}
+	switch format, err := number(tx.Bucket([]byte(metaBucket)), formatKey); {
+	case err != nil:
+		return b.damaged(err)
+	case format > store.Format:
+		return fmt.Errorf("%s has format %d, and this version of Wherry reads up to %d: run the newer version that wrote it", b.path, format, store.Format)
+	}
+	return nil
+}
+
+type damage struct{ error }
+
+func (b *Backend) damaged(why error) error {
+	return damage{fmt.Errorf("%s is damaged (%w): it was left as it is; move it aside, and bring back a backup with `wherry restore FILE`", b.path, why)}
+}
+
+// guard turns the panics and faults with which bbolt meets a damaged page into an error.
+func (b *Backend) guard(read func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if failure := recover(); failure != nil {
+			err = b.damaged(fmt.Errorf("%v", failure))
+		}
+	}()
+	return read()
+}
+
+// Load reads every record. After a failed commit it opens the file anew, because
+// bbolt's idea of the free pages may no longer match it.
+func (b *Backend) Load(_ context.Context, each func(store.Record) error) (revision uint64, err error) {
+	if b.db == nil {
+		if err := b.open(); err != nil {
+			return 0, err
+		}
+	}
+	err = b.guard(func() error {
+		return b.db.View(func(tx *bbolt.Tx) error {
+			if revision, err = read(tx, each); err != nil {
+				return b.damaged(err)
+			}
+			return nil
+		})
+	})
+	return revision, err
+}
+
+func read(tx *bbolt.Tx, each func(store.Record) error) (revision uint64, err error) {
+	meta := tx.Bucket([]byte(metaBucket))
+	var found uint64
+	err = tx.Bucket([]byte(objectsBucket)).ForEach(func(k, v []byte) error {
+		key, ok := store.ParseKey(string(k))
+		if !ok || len(v) < crc32.Size || binary.BigEndian.Uint32(v) != checksum(k, v[crc32.Size:]) {
+			return fmt.Errorf("the record of %.100q fails its checksum", k)
+		}
+		found++
+		return each(store.Record{Key: key, Value: v[crc32.Size:]})
+	})
+	if err != nil {
+		return 0, err
+	}
+	if count, err := number(meta, countKey); err != nil || count != found {
+		return 0, fmt.Errorf("it holds %d of its %d records", found, count)
+	}
+	return number(meta, revisionKey)
+}
+
+// Commit stores a batch.
+func (b *Backend) Commit(_ context.Context, revision uint64, records []store.Record) error {
+	slices.SortFunc(records, func(a, b store.Record) int { return a.Key.Compare(b.Key) })
+	err := b.db.Update(func(tx *bbolt.Tx) error {
+		meta, objects := tx.Bucket([]byte(metaBucket)), tx.Bucket([]byte(objectsBucket))
+		count, err := number(meta, countKey)
+		for _, r := range records {
+			if err != nil {
+				return err
+			}
+			key := []byte(r.Key.String())
+			if objects.Get(key) != nil {
+				count--
+			}
+			if r.Value == nil {
+				err = objects.Delete(key)
+				continue
+			}
+			count++
+			value := binary.BigEndian.AppendUint32(make([]byte, 0, crc32.Size+len(r.Value)), checksum(key, r.Value))
+			err = objects.Put(key, append(value, r.Value...))
+		}
+		return errors.Join(err, putNumber(meta, countKey, count), putNumber(meta, revisionKey, revision))
+	})
+	if err != nil {
+		_ = b.Close() // the commit's error is the one that matters
+	}
+	return err
+}
+
+// Capacity bounds the memory that a commit takes.
+func (*Backend) Capacity() (records, bytes int) { return 4096, 8 << 20 }
+
+// Close closes the file.
+func (b *Backend) Close() error {
+	db := b.db
+	if b.db = nil; db == nil {
+		return nil
+	}
+	return db.Close()
+}
+
+func checksum(key, value []byte) uint32 {
+	table := crc32.MakeTable(crc32.Castagnoli)
+	return crc32.Update(crc32.Checksum(key, table), table, value)
+}
+
+func putNumber(meta *bbolt.Bucket, key string, n uint64) error {
+	return meta.Put([]byte(key), strconv.AppendUint(nil, n, 10))
+}
+
+func number(meta *bbolt.Bucket, key string) (uint64, error) {
+	if meta == nil {
+		return 0, errors.New("it is not a Wherry store")
+	}
+	n, err := strconv.ParseUint(string(meta.Get([]byte(key))), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("its %s cannot be read", key)
+	}
+	return n, nil
+}
