@@ -1,0 +1,168 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/registry"
+)
+
+// patch is the body of a PATCH.
+type patch struct {
+	*Call
+	kind types.PatchType
+	body []byte
+}
+
+func servePatch(c *Call) error {
+	req, p, err := c.patchRequest()
+	if err != nil {
+		return err
+	}
+	if req.Apply == nil {
+		req.Edit = func(current kinds.Object) (kinds.Object, error) {
+			current = c.Kind.Named(current)
+			if !bytes.Contains(p.body, []byte("managedFields")) {
+				current.SetManagedFields(nil) // a third of a pod, and kept anyway when left out
+			}
+			patched := c.Kind.New()
+			return patched, p.apply(current, patched)
+		}
+	}
+	return c.write(req)
+}
+
+// patchRequest reads a patch. For a server-side apply the request is complete.
+func (c *Call) patchRequest() (req registry.Request, p patch, err error) {
+	p = patch{Call: c, kind: types.PatchType(c.contentType())}
+	switch p.kind {
+	case types.JSONPatchType, types.MergePatchType, types.ApplyYAMLPatchType:
+	default:
+		accepted := []string{string(types.JSONPatchType), string(types.MergePatchType), string(types.ApplyYAMLPatchType)}
+		if c.Kind.Custom() {
+			return req, p, errMediaType(accepted...)
+		} else if p.kind != types.StrategicMergePatchType {
+			return req, p, errMediaType(append(accepted, string(types.StrategicMergePatchType))...)
+		}
+	}
+	var opts metav1.PatchOptions
+	query := c.Query()
+	if err := metav1.Convert_url_Values_To_v1_PatchOptions(&query, &opts, nil); err != nil {
+		return req, p, apierrors.NewBadRequest(err.Error())
+	}
+	if err := errOptions("PatchOptions", validation.ValidatePatchOptions(&opts, p.kind)); err != nil {
+		return req, p, err
+	}
+	if req, err = c.updateRequest(); err != nil {
+		return req, p, err
+	}
+	if p.body, err = c.readBody(); err != nil {
+		return req, p, err
+	}
+	if p.kind != types.ApplyYAMLPatchType {
+		return req, p, checkDepth(p.body)
+	}
+
+	req.Apply = &registry.Apply{Config: &unstructured.Unstructured{}, Force: ptr.Deref(opts.Force, false)}
+	doubts, err := unmarshalYAML(p.body, req.Apply.Config)
+	if err == nil {
+		err = c.doubt(doubts)
+	}
+	return req, p, p.malformed(err)
+}
+
+func (p patch) malformed(err error) error {
+	if err == nil || isStatus(err) {
+		return err
+	}
+	return apierrors.NewBadRequest("error decoding patch: " + p.describe(err))
+}
+
+// apply patches current, which says what kind it is, and leaves the result in the empty object patched.
+func (p patch) apply(current, patched runtime.Object) error {
+	var doubts []error
+	var document []byte
+	var err error
+	if p.kind == types.JSONPatchType {
+		document, err = p.applyOperations(current)
+	} else {
+		document, doubts, err = p.merge(current)
+	}
+	if err != nil {
+		return err
+	}
+	more, err := unmarshalJSON(document, patched)
+	if err == nil {
+		if err := checkKind(current.GetObjectKind().GroupVersionKind(), patched); err != nil {
+			return err
+		}
+		err = p.weigh(patched, append(doubts, more...))
+	}
+	if err != nil && !isStatus(err) {
+		// Upstream quotes the whole patched object here, values of Secrets and all.
+		return apierrors.NewInvalid(schema.GroupKind{}, "", field.ErrorList{field.Invalid(field.NewPath("patch"), field.OmitValueType{}, p.describe(err))})
+	}
+	return err
+}
+
+func (p patch) applyOperations(current runtime.Object) ([]byte, error) {
+	operations, err := jsonpatch.DecodePatch(p.body)
+	if err != nil {
+		return nil, p.malformed(err)
+	}
+	if len(operations) > maxPatchOperations {
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("The allowed maximum operations in a JSON patch is %d, got %d", maxPatchOperations, len(operations)))
+	}
+	document, err := json.Marshal(current)
+	if err != nil {
+		return nil, err
+	}
+	if document, err = operations.Apply(document); err != nil {
+		return nil, statusError(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "the server rejected our request due to an error in our request: "+p.describe(err))
+	}
+	return document, nil
+}
+
+// merge applies a merge patch, plain or strategic.
+func (p patch) merge(current runtime.Object) (document []byte, doubts []error, err error) {
+	var changes unstructured.Unstructured
+	if doubts, err = unmarshalJSON(p.body, &changes); err != nil {
+		return nil, nil, p.malformed(err)
+	} else if changes.Object == nil {
+		return nil, nil, p.malformed(errors.New("it is not an object"))
+	}
+	if p.kind == types.MergePatchType {
+		if document, err = json.Marshal(current); err != nil {
+			return nil, nil, err
+		}
+		document, err = jsonpatch.MergePatch(document, p.body)
+		return document, doubts, p.malformed(err)
+	}
+
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(current)
+	if err != nil {
+		return nil, nil, err
+	}
+	merged, err := strategicpatch.StrategicMergeMapPatch(content, changes.Object, current)
+	if err != nil {
+		return nil, nil, apierrors.NewBadRequest(p.describe(err))
+	}
+	document, err = json.Marshal(merged)
+	return document, doubts, err
+}

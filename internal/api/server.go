@@ -1,0 +1,219 @@
+// Package api serves the Kubernetes API over HTTP. It authenticates, authorizes,
+// decodes and encodes; reads come from the store's durable state, and every write
+// goes through the registry.
+package api
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/wherry-k8s/wherry/internal/auth/tokens"
+	"github.com/wherry-k8s/wherry/internal/registry"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Config configures a Server.
+type Config struct {
+	Registry  *registry.Registry
+	Tokens    *tokens.Issuer
+	ClientCAs *x509.CertPool
+	Authorize func(store.Reader, authorizer.Attributes) (allowed bool, reason string)
+	// Endpoints are served besides the catalog's kinds and the server's own endpoints.
+	Endpoints []Endpoint
+	Log       *slog.Logger
+}
+
+// Endpoint is a resource or subresource that is an action or a report, and not a stored kind.
+type Endpoint struct {
+	GroupVersion schema.GroupVersion
+	// APIResource is how discovery lists it. Its Name is "resource" or "resource/subresource".
+	metav1.APIResource
+	// Streams exempts it from the limits on duration and on requests in flight.
+	Streams bool
+	Serve   func(*Call) error
+}
+
+// Server is the API's http.Handler.
+type Server struct {
+	Config
+	store     *store.Store
+	endpoints map[schema.GroupVersionResource]*Endpoint
+	paths     request.RequestInfoFactory
+	inFlight  inFlight
+	encoded   encodingCache
+	metrics   *metrics
+}
+
+// New returns a server.
+func New(cfg Config) *Server {
+	s := &Server{
+		Config:    cfg,
+		store:     cfg.Registry.Store,
+		endpoints: map[schema.GroupVersionResource]*Endpoint{},
+		paths:     request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
+		metrics:   newMetrics(cfg.Registry.Store),
+	}
+	s.Endpoints = slices.Concat(s.reviewEndpoints(), s.actionEndpoints(), cfg.Endpoints)
+	for i, e := range s.Endpoints {
+		s.endpoints[e.GroupVersion.WithResource(e.Name)] = &s.Endpoints[i]
+	}
+	return s
+}
+
+// HTTPServer returns a server for s with the limits on slow clients. The caller adds TLS.
+func (s *Server) HTTPServer() *http.Server {
+	return &http.Server{
+		Handler:           s,
+		ConnContext:       withPeer,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       requestTimeout,
+		WriteTimeout:      requestTimeout,
+		IdleTimeout:       90 * time.Second,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 256 << 10, WriteByteTimeout: requestTimeout},
+		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
+	}
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := &Call{Writer: w, Request: r, Info: &request.RequestInfo{}, server: s, output: output{media: mediaJSON}}
+	defer s.metrics.observe(c, time.Now())
+	defer func() {
+		switch failure := recover(); failure {
+		case nil:
+		case http.ErrAbortHandler:
+			panic(failure)
+		default:
+			s.Log.Error("a request panicked", "method", r.Method, "path", r.URL.Path, "panic", failure, "stack", string(debug.Stack()))
+			c.fail(apierrors.NewInternalError(errors.New("the request panicked; see the server's log")))
+		}
+	}()
+	w.Header().Set("Cache-Control", "no-cache, private")
+	if err := s.serve(c); err != nil {
+		c.fail(err)
+	}
+}
+
+func (s *Server) serve(c *Call) error {
+	info, err := s.paths.NewRequestInfo(c.Request)
+	if err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	c.Info = info
+	if c.User, err = s.authenticate(c.Request); err != nil {
+		return err
+	}
+	if err := s.impersonate(c); err != nil {
+		return err
+	}
+	if err := c.Authorize(info.Verb); err != nil {
+		return err
+	}
+	serve, streams, err := s.route(c)
+	if err != nil {
+		return err
+	}
+	if streams {
+		c.liftDeadlines()
+		return serve(c)
+	}
+	release, err := s.inFlight.enter(c)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if c.Request.Method != http.MethodGet {
+		ctx, cancel := context.WithTimeout(c.Context(), c.timeout())
+		defer cancel()
+		c.Request = c.Request.WithContext(ctx)
+	}
+	return serve(c)
+}
+
+// route finds what serves a call, and whether that may take as long as it likes.
+func (s *Server) route(c *Call) (serve func(*Call) error, streams bool, err error) {
+	info := c.Info
+	if !info.IsResourceRequest {
+		return s.serveNonResource, false, nil
+	}
+	gv := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
+	c.Kind = s.Registry.Catalog.ByGVR(gv.WithResource(info.Resource))
+	name := strings.TrimSuffix(info.Resource+"/"+info.Subresource, "/")
+	if e := s.endpoints[gv.WithResource(name)]; e != nil {
+		return e.Serve, e.Streams, c.check(e.Namespaced, e.Verbs)
+	}
+	if c.Kind == nil || len(info.Parts) > 3 {
+		return nil, false, errNoRoute()
+	}
+
+	verbs := c.Kind.Verbs
+	if info.Subresource != "" {
+		if verbs = c.Kind.SubresourceVerbs(info.Subresource); verbs == nil {
+			return nil, false, errNoRoute()
+		}
+	}
+	if err := c.check(c.Kind.Namespaced, verbs); err != nil {
+		return nil, false, err
+	}
+	if c.Kind.Deprecation != "" {
+		c.Warn(c.Kind.Deprecation)
+	}
+	if info.Subresource == "scale" {
+		return serveScale, false, nil
+	}
+	switch info.Verb {
+	case "get":
+		serve = serveGet
+	case "list":
+		serve = serveList
+	case "watch":
+		serve, streams = serveWatch, true
+	case "create":
+		serve = serveCreate
+	case "update":
+		serve = serveUpdate
+	case "patch":
+		serve = servePatch
+	case "delete":
+		serve = serveDelete
+	case "deletecollection":
+		serve = serveDeleteCollection
+	}
+	return serve, streams, nil
+}
+
+// check refuses a path or verb that the resource does not have, and settles the
+// form of the answer.
+func (c *Call) check(namespaced bool, verbs []string) error {
+	info := c.Info
+	if info.Resource == "namespaces" && info.APIGroup == "" {
+		namespaced, c.Namespace = false, "" // its path only looks namespaced
+	} else {
+		c.Namespace = info.Namespace
+	}
+	named, collection := len(info.Parts) > 1, info.Verb == "list" || info.Verb == "watch"
+	switch {
+	case !namespaced && c.Namespace != "", namespaced && c.Namespace == "" && named:
+		return errNoRoute()
+	case !slices.Contains(verbs, info.Verb),
+		namespaced && c.Namespace == "" && !collection,
+		info.Verb == "create" && named && info.Subresource == "",
+		(info.Verb == "update" || info.Verb == "patch") && !named:
+		return statusError(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, "the server does not allow this method on the requested resource")
+	}
+	c.negotiate()
+	return nil
+}
