@@ -1,0 +1,74 @@
+// Package defaults fills in what depends on the cluster and not on the object
+// alone: priorities, tolerations, default classes and protective finalizers.
+package defaults
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/registry"
+)
+
+// Admit is a mutating step. It may run again on its own result.
+func Admit(_ context.Context, w *registry.Write) error {
+	if w.Subresource != "" {
+		return nil
+	}
+	if class, ok := w.New.(*schedulingv1.PriorityClass); ok {
+		return checkOneDefault(w, class)
+	}
+	if pod, ok := w.New.(*corev1.Pod); ok {
+		return admitPod(w, pod)
+	}
+	if w.Verb != registry.Create {
+		return nil
+	}
+	switch obj := w.New.(type) {
+	case *corev1.Node:
+		taint := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
+		if !slices.ContainsFunc(obj.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
+			obj.Spec.Taints = append(obj.Spec.Taints, taint)
+		}
+	case *corev1.PersistentVolume:
+		protect(obj, "kubernetes.io/pv-protection")
+	case *corev1.PersistentVolumeClaim:
+		protect(obj, "kubernetes.io/pvc-protection")
+		if _, annotated := obj.Annotations[corev1.BetaStorageClassAnnotation]; !annotated && obj.Spec.StorageClassName == nil {
+			obj.Spec.StorageClassName = defaultClass(kinds.StorageClasses.List(w.State, ""),
+				"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+		}
+	case *networkingv1.Ingress:
+		if _, annotated := obj.Annotations["kubernetes.io/ingress.class"]; !annotated && obj.Spec.IngressClassName == nil {
+			obj.Spec.IngressClassName = defaultClass(kinds.IngressClasses.List(w.State, ""), networkingv1.AnnotationIsDefaultIngressClass)
+		}
+	}
+	return nil
+}
+
+func protect(obj kinds.Object, finalizer string) {
+	if !slices.Contains(obj.GetFinalizers(), finalizer) {
+		obj.SetFinalizers(append(obj.GetFinalizers(), finalizer))
+	}
+}
+
+// defaultClass returns the name of the newest class that one of the annotations marks, or nil.
+func defaultClass[T kinds.Object](classes iter.Seq[T], annotations ...string) *string {
+	var newest kinds.Object
+	for class := range classes {
+		marked := slices.ContainsFunc(annotations, func(key string) bool { return class.GetAnnotations()[key] == "true" })
+		if marked && (newest == nil || class.GetCreationTimestamp().After(newest.GetCreationTimestamp().Time)) {
+			newest = class
+		}
+	}
+	if newest == nil {
+		return nil
+	}
+	return ptr.To(newest.GetName())
+}

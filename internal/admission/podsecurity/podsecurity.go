@@ -1,0 +1,150 @@
+// Package podsecurity holds pods to the Pod Security Standards that their
+// namespace's labels ask for.
+package podsecurity
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/pod-security-admission/api"
+	"k8s.io/pod-security-admission/policy"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/registry"
+)
+
+// maxExisting is how many pods are checked when their namespace's level changes.
+const maxExisting = 3000
+
+var standards = sync.OnceValue(func() policy.Evaluator {
+	evaluator, err := policy.NewEvaluator(policy.DefaultChecks(), nil)
+	if err != nil {
+		panic(err) // the library's own checks are well formed
+	}
+	return evaluator
+})
+
+// Check is a validating step. It refuses pods, and only warns of workloads, whose pods are refused in turn.
+func Check(_ context.Context, w *registry.Write) error {
+	if w.Subresource != "" && w.Subresource != "ephemeralcontainers" {
+		return nil
+	}
+	if ns, ok := w.New.(*corev1.Namespace); ok {
+		return checkNamespace(w, ns)
+	}
+	template := templateOf(w.New)
+	if template == nil {
+		return nil
+	}
+	ns := kinds.Namespaces.Get(w.State, "", w.Namespace)
+	if ns == nil {
+		return nil
+	}
+	asked, _ := policyOf(ns) // a label that cannot be read asks for the strictest level
+	if pod, ok := w.New.(*corev1.Pod); ok {
+		if old, ok := w.Old.(*corev1.Pod); ok && slices.Equal(images(pod), images(old)) {
+			return nil // nothing else that the standards look at can change
+		}
+		if result := evaluate(asked.Enforce, template); !result.Allowed {
+			return registry.Forbidden(w, fmt.Errorf("violates PodSecurity %q: %s", asked.Enforce.String(), result.ForbiddenDetail()))
+		}
+	}
+	if result := evaluate(asked.Warn, template); !result.Allowed {
+		w.AddWarning(fmt.Sprintf("would violate PodSecurity %q: %s", asked.Warn.String(), result.ForbiddenDetail()))
+	}
+	return nil
+}
+
+func policyOf(ns *corev1.Namespace) (api.Policy, field.ErrorList) {
+	open := api.LevelVersion{Level: api.LevelPrivileged, Version: api.LatestVersion()}
+	return api.PolicyToEvaluate(ns.Labels, api.Policy{Enforce: open, Audit: open, Warn: open})
+}
+
+func evaluate(level api.LevelVersion, t *corev1.PodTemplateSpec) policy.AggregateCheckResult {
+	if level.Level == api.LevelPrivileged {
+		return policy.AggregateCheckResult{Allowed: true}
+	}
+	return policy.AggregateCheckResults(standards().EvaluatePod(level, &t.ObjectMeta, &t.Spec))
+}
+
+func templateOf(obj kinds.Object) *corev1.PodTemplateSpec {
+	switch obj := obj.(type) {
+	case *corev1.Pod:
+		return &corev1.PodTemplateSpec{ObjectMeta: obj.ObjectMeta, Spec: obj.Spec}
+	case *corev1.PodTemplate:
+		return &obj.Template
+	case *corev1.ReplicationController:
+		return obj.Spec.Template
+	case *appsv1.ReplicaSet:
+		return &obj.Spec.Template
+	case *appsv1.Deployment:
+		return &obj.Spec.Template
+	case *appsv1.DaemonSet:
+		return &obj.Spec.Template
+	case *appsv1.StatefulSet:
+		return &obj.Spec.Template
+	case *batchv1.Job:
+		return &obj.Spec.Template
+	case *batchv1.CronJob:
+		return &obj.Spec.JobTemplate.Spec.Template
+	}
+	return nil
+}
+
+func images(pod *corev1.Pod) (names []string) {
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			names = append(names, containers[i].Image)
+		}
+	}
+	for i := range pod.Spec.EphemeralContainers {
+		names = append(names, pod.Spec.EphemeralContainers[i].Image)
+	}
+	return names
+}
+
+// checkNamespace refuses labels that cannot be read, and warns of the pods that a new level would refuse.
+func checkNamespace(w *registry.Write, ns *corev1.Namespace) error {
+	asked, errs := policyOf(ns)
+	if len(errs) > 0 {
+		return apierrors.NewInvalid(w.Kind.GVK().GroupKind(), ns.Name, errs)
+	}
+	old, ok := w.Old.(*corev1.Namespace)
+	if !ok {
+		return nil
+	}
+	if before, _ := policyOf(old); before.Enforce == asked.Enforce {
+		return nil
+	}
+	byReason, seen := map[string][]string{}, 0
+	for pod := range kinds.Pods.List(w.State, ns.Name) {
+		if seen++; seen > maxExisting {
+			w.AddWarning(fmt.Sprintf("new PodSecurity enforce level only checked against the first %d existing pods", maxExisting))
+			break
+		}
+		if result := evaluate(asked.Enforce, templateOf(pod)); !result.Allowed {
+			byReason[result.ForbiddenReason()] = append(byReason[result.ForbiddenReason()], pod.Name)
+		}
+	}
+	if len(byReason) > 0 {
+		w.AddWarning(fmt.Sprintf("existing pods in namespace %q violate the new PodSecurity enforce level %q", ns.Name, asked.Enforce.String()))
+	}
+	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
+		pods, others := byReason[reason], ""
+		if len(pods) == 2 {
+			others = " (and 1 other pod)"
+		} else if len(pods) > 2 {
+			others = fmt.Sprintf(" (and %d other pods)", len(pods)-1)
+		}
+		w.AddWarning(pods[0] + others + ": " + reason)
+	}
+	return nil
+}
