@@ -24,31 +24,27 @@ import (
 const stageVariable = "WHERRY_SANDBOX"
 
 // Enter reports inside in the copy of the program that is in the sandbox. In
-// the other copies it returns once that one has ended, with its exit code. The
-// variables in env are added to the environment inside.
+// the other copies it returns once that one has ended, with its exit code.
 //
 // Every copy runs the program from its start, so call Enter before any other work.
-func Enter(env ...string) (inside bool, code int, err error) {
+func Enter() (inside bool, code int, err error) {
 	stage := os.Getenv(stageVariable)
 	switch {
 	case stage == "init" && os.Getpid() == 1:
 		if err := furnish(); err != nil {
 			return false, 0, fmt.Errorf("prepare private namespaces: %w", err)
 		}
-		code, err = again("inside", env, &syscall.SysProcAttr{})
+		code, err = again("inside", &syscall.SysProcAttr{})
 	case stage == "inside" && os.Getppid() == 1 && onlyLoopback():
 		return true, 0, os.Unsetenv(stageVariable)
 	default:
-		code, err = again("init", env, &syscall.SysProcAttr{
+		code, err = again("init", &syscall.SysProcAttr{
 			Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
 			Pdeathsig:  unix.SIGTERM,
 		})
 	}
 	return false, code, err
 }
-
-// Entered reports whether this copy of the program was started by Enter.
-func Entered() bool { return os.Getenv(stageVariable) != "" }
 
 // Main is Enter for a program that cannot do without, such as a test binary. It
 // returns only inside.
@@ -64,13 +60,13 @@ func Main() {
 }
 
 func furnish() error {
+	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}); err != nil {
+		return err
+	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
-	return errors.Join(
-		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
-		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}),
-	)
+	return unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 }
 
 func onlyLoopback() bool {
@@ -84,7 +80,7 @@ func onlyLoopback() bool {
 }
 
 // again runs the program's next stage to its end, and passes signals on to it.
-func again(stage string, env []string, attr *syscall.SysProcAttr) (code int, err error) {
+func again(stage string, attr *syscall.SysProcAttr) (code int, err error) {
 	runtime.LockOSThread() // Pdeathsig follows the thread, not the process
 	defer runtime.UnlockOSThread()
 	signals := make(chan os.Signal, 1)
@@ -92,7 +88,7 @@ func again(stage string, env []string, attr *syscall.SysProcAttr) (code int, err
 	defer signal.Stop(signals)
 
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: os.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: attr}
-	cmd.Env = append(append(os.Environ(), env...), stageVariable+"="+stage)
+	cmd.Env = append(os.Environ(), stageVariable+"="+stage)
 	if err := cmd.Start(); err != nil {
 		return 0, fmt.Errorf("create private namespaces: %w", err)
 	}
