@@ -47,6 +47,8 @@ func (p *peer) ask(req request) (r reply, err error) {
 	}
 	if err != nil {
 		err = fmt.Errorf("the supervisor did not answer: %w", err)
+	} else if r.Error == ErrNeverStarted.Error() {
+		err = ErrNeverStarted
 	} else if r.Error != "" {
 		err = errors.New(r.Error)
 	}

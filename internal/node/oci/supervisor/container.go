@@ -100,8 +100,10 @@ func (c *container) launch(children *reaper, l Launch) error {
 // waited in the named pipes, but its exit code will go to another parent.
 func (c *container) adopt() error {
 	var err error
-	if c.state, err = ReadState(c.dir); err != nil || !c.state.Running() {
-		return err
+	if c.state, err = readState(c.dir); err != nil { // or a power cut tore the record, and ended the container
+		return ErrNeverStarted
+	} else if !c.state.Running() {
+		return nil
 	}
 	fd, err := unix.PidfdOpen(c.state.PID, 0)
 	if err == nil && (c.state.Birth == "" || birth(c.state.PID) != c.state.Birth) {

@@ -17,6 +17,7 @@ package supervisor
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -84,8 +85,10 @@ type State struct {
 // Running reports whether the container has yet to end.
 func (s State) Running() bool { return s.FinishedAt.IsZero() }
 
-// ReadState returns the state of the container in dir.
-func ReadState(dir string) (State, error) {
+// ErrNeverStarted is the answer to adopting a container of which there is no record.
+var ErrNeverStarted = errors.New("the container was never started")
+
+func readState(dir string) (State, error) {
 	var s State
 	data, err := os.ReadFile(filepath.Join(dir, stateFile))
 	if err != nil {

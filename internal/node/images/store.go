@@ -1,0 +1,342 @@
+//go:build linux
+
+// Package images keeps a node's container images. Each layer is unpacked once,
+// ready for overlayfs, and shared by the images that have it.
+//
+// The server and the image commands may use one store at the same time:
+//
+//	index.json       the images; replaced whole, under index.lock
+//	layers/DIGEST    an unpacked layer, which appears only when complete
+//	holds/OWNER/ID   an image that a pod uses, and that cannot be removed
+//	incoming/        work in progress, which shares layers.lock
+package images
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"golang.org/x/sys/unix"
+)
+
+// IndexFile is the file in a store's directory that is replaced when its images change.
+const IndexFile = "index.json"
+
+// ErrInvalidName marks a name that is not an image reference.
+var ErrInvalidName = errors.New("invalid reference format")
+
+// Image is an image in a store.
+type Image struct {
+	// ID is the digest of the configuration, in hexadecimal.
+	ID string
+	// Names are full references, by tag or by digest.
+	Names []string
+	// Layers are the digests of the uncompressed layers, lowest first.
+	Layers []string
+	Size   int64
+	Config Config
+	Added  time.Time
+	// Loaded means that it came from a file, so no pull may be able to replace it.
+	Loaded bool `json:",omitempty"`
+	// Credentials, unless it is empty, holds the fingerprints of the credentials
+	// that have pulled the image. A pod needs one of them to use it without a pull.
+	Credentials []string `json:",omitempty"`
+}
+
+// Config is how an image says that it should be run.
+type Config struct {
+	Entrypoint, Cmd, Env         []string
+	User, WorkingDir, StopSignal string
+}
+
+// Reference returns the image's name by digest in the repository of ref, or else its ID.
+func (i Image) Reference(ref string) string {
+	if r, err := parse(ref); err == nil {
+		if _, byDigest := r.(name.Digest); byDigest {
+			return canonical(r)
+		}
+		for _, n := range slices.Backward(i.Names) {
+			if strings.HasPrefix(n, repository(r)+"@") {
+				return n
+			}
+		}
+	}
+	return "sha256:" + i.ID
+}
+
+func parse(ref string) (name.Reference, error) {
+	r, err := name.ParseReference(ref)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %q", ErrInvalidName, ref)
+	}
+	return r, nil
+}
+
+func repository(r name.Reference) string {
+	registry := r.Context().RegistryStr()
+	if registry == name.DefaultRegistry {
+		registry = "docker.io"
+	}
+	return registry + "/" + r.Context().RepositoryStr()
+}
+
+func canonical(r name.Reference) string {
+	if _, byDigest := r.(name.Digest); byDigest {
+		return repository(r) + "@" + r.Identifier()
+	}
+	return repository(r) + ":" + r.Identifier()
+}
+
+// Store is a directory of images. It is safe for concurrent use.
+type Store struct {
+	dir string
+
+	mu        sync.Mutex
+	unpacking map[string]chan struct{} // by layer; closed when the attempt is over
+}
+
+// Open opens the store in dir, which it creates if need be.
+func Open(dir string) (*Store, error) {
+	for _, sub := range []string{"layers", "holds", "incoming"} {
+		if err := os.MkdirAll(filepath.Join(dir, sub), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	return &Store{dir: dir, unpacking: map[string]chan struct{}{}}, nil
+}
+
+// Dir returns the store's directory.
+func (s *Store) Dir() string { return s.dir }
+
+// LayerDir returns the directory of an unpacked layer.
+func (s *Store) LayerDir(layer string) string { return filepath.Join(s.dir, "layers", layer) }
+
+// List returns the images, oldest first.
+func (s *Store) List() ([]Image, error) {
+	path := filepath.Join(s.dir, IndexFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var images []Image
+	if err == nil {
+		err = json.Unmarshal(data, &images)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	return images, nil
+}
+
+// Get returns the image with an ID.
+func (s *Store) Get(id string) (Image, error) {
+	images, err := s.List()
+	if i := slices.IndexFunc(images, func(i Image) bool { return i.ID == id }); i >= 0 {
+		return images[i], nil
+	}
+	return Image{}, errors.Join(fmt.Errorf("image %.12s is gone", id), err)
+}
+
+func indexOf(images []Image, ref string) int {
+	r, err := parse(ref)
+	return slices.IndexFunc(images, func(i Image) bool {
+		return ref == "sha256:"+i.ID || err == nil && slices.Contains(i.Names, canonical(r))
+	})
+}
+
+// Use returns the image that ref names, if it is here and is public or was
+// pulled with one of keys. The image then stays until owner is released.
+func (s *Store) Use(owner, ref string, keys Keyring) (Image, bool) {
+	unlock, err := s.lock("index.lock", unix.LOCK_SH)
+	if err != nil {
+		return Image{}, false
+	}
+	defer unlock()
+	images, _ := s.List()
+	i := indexOf(images, ref)
+	if i < 0 {
+		return Image{}, false
+	}
+	image := images[i]
+	allowed := len(image.Credentials) == 0 ||
+		slices.ContainsFunc(keys.For(ref), func(c Credential) bool { return slices.Contains(image.Credentials, c.fingerprint()) })
+	return image, allowed && s.hold(owner, image.ID) == nil
+}
+
+func (s *Store) hold(owner, id string) error {
+	return os.MkdirAll(filepath.Join(s.dir, "holds", owner, id), 0o700)
+}
+
+func (s *Store) held(id string) bool {
+	owners, _ := os.ReadDir(filepath.Join(s.dir, "holds"))
+	return slices.ContainsFunc(owners, func(owner fs.DirEntry) bool {
+		_, err := os.Lstat(filepath.Join(s.dir, "holds", owner.Name(), id))
+		return err == nil
+	})
+}
+
+// Owners returns those that hold images.
+func (s *Store) Owners() []string {
+	entries, _ := os.ReadDir(filepath.Join(s.dir, "holds"))
+	var owners []string
+	for _, e := range entries {
+		owners = append(owners, e.Name())
+	}
+	return owners
+}
+
+// Release ends an owner's use of images.
+func (s *Store) Release(owner string) error {
+	return os.RemoveAll(filepath.Join(s.dir, "holds", owner))
+}
+
+// Remove removes a name, and the image with its last tag. Given an ID, or its
+// first twelve digits or more, it removes the image with all its names.
+func (s *Store) Remove(ref string) error {
+	defer s.sweep()
+	return s.edit(func(images []Image) ([]Image, error) {
+		i := indexOf(images, ref)
+		if r, err := parse(ref); i >= 0 && err == nil && slices.Contains(images[i].Names, canonical(r)) {
+			if images[i].Names = without(images[i].Names, canonical(r)); slices.ContainsFunc(images[i].Names, IsTag) {
+				return images, nil
+			}
+		}
+		if id := strings.TrimPrefix(ref, "sha256:"); i < 0 && len(id) >= 12 {
+			i = slices.IndexFunc(images, func(i Image) bool { return strings.HasPrefix(i.ID, id) })
+		}
+		switch {
+		case i < 0:
+			return nil, fmt.Errorf("there is no image %q", ref)
+		case s.held(images[i].ID):
+			return nil, fmt.Errorf("a pod uses the image %q: delete the pod first", ref)
+		}
+		return slices.Delete(images, i, i+1), nil
+	})
+}
+
+// IsTag reports whether one of an image's names is a tag, and not a digest.
+func IsTag(name string) bool { return !strings.Contains(name, "@") }
+
+func without(list []string, unwanted ...string) []string {
+	return slices.DeleteFunc(list, func(s string) bool { return slices.Contains(unwanted, s) })
+}
+
+// edit replaces the index. Images that are left with no name and no user go.
+func (s *Store) edit(change func([]Image) ([]Image, error)) error {
+	unlock, err := s.lock("index.lock", unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	images, err := s.List()
+	if err != nil {
+		return err
+	}
+	before, _ := json.Marshal(images)
+	if images, err = change(images); err != nil {
+		return err
+	}
+	images = slices.DeleteFunc(images, func(i Image) bool { return len(i.Names) == 0 && !s.held(i.ID) })
+	after, err := json.Marshal(images)
+	if err != nil || string(after) == string(before) {
+		return err
+	}
+	path := filepath.Join(s.dir, IndexFile)
+	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(after)
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(f.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(s.dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func (s *Store) lock(file string, how int) (unlock func(), err error) {
+	f, err := os.OpenFile(filepath.Join(s.dir, file), os.O_RDONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(f.Fd()), how)
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return func() {
+		_ = unix.Flock(int(f.Fd()), unix.LOCK_UN) // a child between fork and exec has the file open too
+		_ = f.Close()
+	}, nil
+}
+
+// sweep deletes the layers that no image has, and abandoned work. While an
+// image is coming in it does nothing, and leaves that to the sweep after it.
+func (s *Store) sweep() (swept bool) {
+	unlock, err := s.lock("layers.lock", unix.LOCK_EX|unix.LOCK_NB)
+	if err != nil {
+		return false
+	}
+	defer unlock()
+	images, err := s.List()
+	if err != nil {
+		return false
+	}
+	incoming := filepath.Join(s.dir, "incoming")
+	layers, _ := os.ReadDir(filepath.Join(s.dir, "layers"))
+	for _, l := range layers {
+		if !slices.ContainsFunc(images, func(i Image) bool { return slices.Contains(i.Layers, l.Name()) }) {
+			_ = os.Rename(s.LayerDir(l.Name()), filepath.Join(incoming, l.Name())) // so that no half of one is left in place
+		}
+	}
+	abandoned, _ := os.ReadDir(incoming)
+	for _, e := range abandoned {
+		_ = os.RemoveAll(filepath.Join(incoming, e.Name()))
+	}
+	return true
+}
+
+// When more than the first part of the disk is in use, images are collected
+// until no more than the second is.
+const collectAbove, collectTo = 0.85, 0.80
+
+// Collect makes room if the disk is nearly full, by removing pulled images that
+// no pod uses, oldest first.
+func (s *Store) Collect() {
+	if s.diskUse() <= collectAbove {
+		return
+	}
+	for removed := true; removed && s.sweep() && s.diskUse() > collectTo; {
+		removed = false
+		_ = s.edit(func(images []Image) ([]Image, error) {
+			if i := slices.IndexFunc(images, func(i Image) bool { return !i.Loaded && !s.held(i.ID) }); i >= 0 {
+				images, removed = slices.Delete(images, i, i+1), true
+			}
+			return images, nil
+		})
+	}
+}
+
+func (s *Store) diskUse() float64 {
+	var disk unix.Statfs_t
+	if unix.Statfs(s.dir, &disk) != nil || disk.Blocks == 0 {
+		return 0
+	}
+	return 1 - float64(disk.Bavail)/float64(disk.Blocks-disk.Bfree+disk.Bavail)
+}

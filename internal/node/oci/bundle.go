@@ -1,0 +1,284 @@
+//go:build linux
+
+package oci
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/images"
+	"github.com/wherry-k8s/wherry/internal/node/oci/supervisor"
+	"github.com/wherry-k8s/wherry/internal/node/volumes"
+)
+
+const (
+	messageFile = "termination-log"
+	defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+)
+
+// bundle turns a Kubernetes container into an OCI one.
+type bundle struct {
+	*Runtime
+	container *container
+	podSpec   *corev1.Pod
+	sandbox   sandboxRecord
+	config    node.ContainerConfig
+	image     images.Image
+
+	// The security contexts, which are empty if there are none.
+	podSecurity corev1.PodSecurityContext
+	security    corev1.SecurityContext
+	privileged  bool
+
+	spec specs.Spec
+}
+
+func refuse(format string, args ...any) error {
+	return node.ConfigError{Err: fmt.Errorf(format, args...)}
+}
+
+func (b *bundle) build() (*specs.Spec, supervisor.Launch, error) {
+	c, own := b.container, b.config.Spec
+	b.podSecurity = ptr.Deref(b.podSpec.Spec.SecurityContext, corev1.PodSecurityContext{})
+	b.security = ptr.Deref(own.SecurityContext, corev1.SecurityContext{})
+	b.privileged = ptr.Deref(b.security.Privileged, false)
+	c.record = runRecord{
+		Run: b.config.Run, Sandbox: b.sandbox.ID, StopSignal: stopSignal(b.image.Config.StopSignal),
+		StdinOnce: own.StdinOnce, LogsAsMessage: own.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError,
+	}
+	b.spec = specs.Spec{
+		Root:  &specs.Root{Path: "rootfs", Readonly: ptr.Deref(b.security.ReadOnlyRootFilesystem, false)},
+		Linux: &specs.Linux{Resources: b.cgroups.resources(own.Resources)},
+	}
+	steps := []func() error{b.checkEnforceable, b.process, b.root, b.user, b.capabilities, b.seccomp, b.devices, b.sysctls, b.namespaces, b.mounts}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return nil, supervisor.Launch{}, err
+		}
+	}
+	return &b.spec, supervisor.Launch{Stdin: own.Stdin, TTY: own.TTY}, nil
+}
+
+func stopSignal(name string) unix.Signal {
+	const firstRealTime = 34
+	name = strings.TrimPrefix(strings.ToUpper(name), "SIG")
+	if offset, ok := strings.CutPrefix(name, "RTMIN"); ok {
+		n, _ := strconv.Atoi(offset)
+		return unix.Signal(firstRealTime + n)
+	}
+	n, _ := strconv.Atoi(name)
+	return cmp.Or(unix.Signal(n), unix.SignalNum("SIG"+name), unix.SIGTERM)
+}
+
+func (b *bundle) root() error {
+	var layers []string
+	for _, layer := range b.image.Layers {
+		layers = append(layers, b.cfg.Images.LayerDir(layer))
+	}
+	return b.container.mountRoot(layers)
+}
+
+func (b *bundle) process() error {
+	own, image := b.config.Spec, b.image.Config
+	args := slices.Concat(own.Command, own.Args)
+	if len(own.Command) == 0 && len(own.Args) == 0 {
+		args = slices.Concat(image.Entrypoint, image.Cmd)
+	} else if len(own.Command) == 0 {
+		args = slices.Concat(image.Entrypoint, own.Args)
+	}
+	if len(args) == 0 {
+		return errors.New("no command specified")
+	}
+	name, err := hostname(b.podSpec)
+	env := []string{defaultPath, "HOSTNAME=" + name}
+	if own.TTY {
+		env = append(env, "TERM=xterm")
+	}
+	// Servers expect far more than a login's 1,024 files.
+	var files unix.Rlimit
+	err = errors.Join(err, unix.Getrlimit(unix.RLIMIT_NOFILE, &files))
+	files.Max = min(files.Max, 1<<20)
+	b.spec.Process = &specs.Process{
+		Args: args, Env: mergeEnv(env, image.Env, b.config.Env), Terminal: own.TTY,
+		Cwd:             filepath.Join("/", cmp.Or(own.WorkingDir, image.WorkingDir)),
+		NoNewPrivileges: !ptr.Deref(b.security.AllowPrivilegeEscalation, true),
+		Rlimits:         []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: files.Max, Hard: files.Max}},
+		OOMScoreAdj:     new(b.oomScore()),
+	}
+	return err
+}
+
+// mergeEnv joins lists of NAME=value, in which the last value of a name wins.
+func mergeEnv(lists ...[]string) (env []string) {
+	index := map[string]int{}
+	for _, pair := range slices.Concat(lists...) {
+		name, _, ok := strings.Cut(pair, "=")
+		if i, seen := index[name]; seen && ok {
+			env[i] = pair
+		} else if ok && name != "" {
+			index[name], env = len(env), append(env, pair)
+		}
+	}
+	return env
+}
+
+// oomScore has the kernel kill first the pods that were promised least.
+func (b *bundle) oomScore() int {
+	switch b.podSpec.Status.QOSClass {
+	case corev1.PodQOSBestEffort:
+		return 1000
+	case corev1.PodQOSBurstable:
+		share := b.config.Spec.Resources.Requests.Memory().AsApproximateFloat64() / float64(b.cfg.Memory)
+		return int(min(max(1000-1000*share, 3), 999))
+	}
+	if !haveCapability(unix.CAP_SYS_RESOURCE) { // without which a score can only go up
+		own, _ := number("/proc/self/oom_score_adj", "")
+		return int(own)
+	}
+	return -997
+}
+
+func (b *bundle) namespaces() error {
+	p, pod := b.container.pod, &b.podSpec.Spec
+	join := func(kind specs.LinuxNamespaceType, path string) {
+		b.spec.Linux.Namespaces = append(b.spec.Linux.Namespaces, specs.LinuxNamespace{Type: kind, Path: path})
+	}
+	join(specs.MountNamespace, "")
+	if b.cgroups.unified && !b.privileged {
+		join(specs.CgroupNamespace, "")
+	}
+	if !pod.HostNetwork {
+		join(specs.NetworkNamespace, p.sandboxFile("net"))
+		join(specs.UTSNamespace, p.sandboxFile("uts"))
+	}
+	if !pod.HostIPC {
+		join(specs.IPCNamespace, p.sandboxFile("ipc"))
+	}
+	peer := b.config.Target
+	switch {
+	case pod.HostPID:
+		return nil
+	case ptr.Deref(pod.ShareProcessNamespace, false):
+		peer = pauseContainer
+		if err := b.startPause(p); err != nil {
+			return err
+		}
+	case peer == "":
+		join(specs.PIDNamespace, "")
+		return nil
+	}
+	c, _, err := b.find(p.uid, peer)
+	if err != nil {
+		return fmt.Errorf("cannot share the processes of container %s: %w", peer, err)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	join(specs.PIDNamespace, fmt.Sprintf("/proc/%d/ns/pid", c.pid))
+	return nil
+}
+
+func bind(source, destination string, options ...string) specs.Mount {
+	return specs.Mount{Type: "bind", Source: source, Destination: destination, Options: append([]string{"rbind"}, options...)}
+}
+
+func access(readOnly bool) string {
+	if readOnly {
+		return "ro"
+	}
+	return "rw"
+}
+
+func kernelMounts(privileged bool) []specs.Mount {
+	mount := func(kind, destination string, options ...string) specs.Mount {
+		return specs.Mount{Type: kind, Source: kind, Destination: destination, Options: append([]string{"nosuid"}, options...)}
+	}
+	return []specs.Mount{
+		mount("proc", "/proc", "noexec", "nodev"),
+		mount("tmpfs", "/dev", "strictatime", "mode=755", "size=64m"),
+		mount("devpts", "/dev/pts", "noexec", "newinstance", "ptmxmode=0666", "mode=0620", "gid=5"),
+		mount("mqueue", "/dev/mqueue", "noexec", "nodev"),
+		mount("sysfs", "/sys", "noexec", "nodev", access(!privileged)),
+		mount("cgroup", "/sys/fs/cgroup", "noexec", "nodev", "relatime", access(!privileged)),
+	}
+}
+
+func (b *bundle) mounts() error {
+	c, own := b.container, b.config.Spec
+	shm := c.pod.sandboxFile("shm")
+	if b.podSpec.Spec.HostIPC {
+		shm = "/dev/shm"
+	}
+	mounts := append(kernelMounts(b.privileged), bind(shm, "/dev/shm", "rprivate"))
+	for _, name := range []string{"hosts", "hostname", "resolv.conf"} {
+		mounts = append(mounts, bind(c.pod.sandboxFile(name), "/etc/"+name, "rprivate", access(b.spec.Root.Readonly && name != "hosts")))
+	}
+	if own.TerminationMessagePath != "" {
+		if err := writeFile(c.file(messageFile), "", 0o666); err != nil {
+			return err
+		}
+		mounts = append(mounts, bind(c.file(messageFile), filepath.Join("/", own.TerminationMessagePath), "rprivate"))
+	}
+	projected := map[string]string{} // directories, by where they are mounted
+	for i, m := range own.VolumeMounts {
+		mount, err := b.volumeMount(i, m)
+		if err != nil {
+			return err
+		}
+		if b.sandbox.Volumes[m.Name].Projected && m.SubPath == "" {
+			projected[mount.Destination] = mount.Source
+		}
+		mounts = append(slices.DeleteFunc(mounts, func(o specs.Mount) bool { return o.Destination == mount.Destination }), mount)
+	}
+	slices.SortStableFunc(mounts, func(a, b specs.Mount) int {
+		return strings.Count(a.Destination, "/") - strings.Count(b.Destination, "/")
+	})
+	// The runtime cannot make a mount point inside a volume that it has mounted read-only.
+	for _, m := range mounts {
+		for outer, dir := range projected {
+			if inner, ok := strings.CutPrefix(m.Destination, outer+"/"); ok && m.Type == "bind" {
+				if err := volumes.MakeMountPoint(m.Source, filepath.Join(dir, inner)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	b.spec.Mounts = mounts
+	return nil
+}
+
+func (b *bundle) volumeMount(index int, m corev1.VolumeMount) (specs.Mount, error) {
+	volume, ok := b.sandbox.Volumes[m.Name]
+	if !ok {
+		return specs.Mount{}, refuse("cannot find volume %q to mount into container %q", m.Name, b.config.Spec.Name)
+	}
+	source := volume.Path
+	if m.SubPath != "" {
+		source = b.container.file(filepath.Join("subpaths", strconv.Itoa(index)))
+		if err := volumes.BindSubPath(volume.Path, m.SubPath, source); err != nil {
+			return specs.Mount{}, refuse("failed to prepare subPath for volumeMount %q of container %q: %w", m.Name, b.config.Spec.Name, err)
+		}
+	}
+	propagation := "rprivate"
+	switch ptr.Deref(m.MountPropagation, corev1.MountPropagationNone) {
+	case corev1.MountPropagationBidirectional:
+		propagation, b.spec.Linux.RootfsPropagation = "rshared", "rshared"
+	case corev1.MountPropagationHostToContainer:
+		propagation, b.spec.Linux.RootfsPropagation = "rslave", cmp.Or(b.spec.Linux.RootfsPropagation, "rslave")
+	}
+	options := []string{propagation, access(m.ReadOnly || volume.ReadOnly)}
+	if ptr.Deref(m.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled) != corev1.RecursiveReadOnlyDisabled {
+		options = append(options, "rro")
+	}
+	return bind(source, filepath.Join("/", m.MountPath), options...), nil
+}

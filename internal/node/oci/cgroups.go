@@ -1,0 +1,237 @@
+//go:build linux
+
+package oci
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/wherry-k8s/wherry/internal/node"
+)
+
+const (
+	cgroupMount = "/sys/fs/cgroup"
+	cpuPeriod   = 100_000 // microseconds
+)
+
+// cgroups is one node's tree of control groups: ROOT/podUID/NAME.N. In version
+// 1 of the kernel's interface there is a copy of it for each controller.
+type cgroups struct {
+	root    string
+	unified bool
+	// swap says whether the kernel can keep a container from swapping.
+	swap bool
+}
+
+func findCgroups(dir string) cgroups {
+	var mount unix.Statfs_t
+	c := cgroups{root: fmt.Sprintf("wherry-%.6x", sha256.Sum256([]byte(dir)))}
+	c.unified = unix.Statfs(cgroupMount, &mount) == nil && mount.Type == unix.CGROUP2_SUPER_MAGIC
+	c.swap = c.unified || unix.Access(cgroupMount+"/memory/memory.memsw.limit_in_bytes", unix.F_OK) == nil
+	return c
+}
+
+func podCgroup(uid types.UID) string { return "pod" + string(uid) }
+
+// file returns the path of one of a group's files, whose name begins with its controller's.
+func (c cgroups) file(group, name string) string {
+	controller, _, _ := strings.Cut(name, ".")
+	if c.unified {
+		controller = ""
+	}
+	return filepath.Join(cgroupMount, controller, c.root, group, name)
+}
+
+// choose returns what is called v1 in version 1, and v2 in version 2.
+func (c cgroups) choose(v1, v2 string) string {
+	if c.unified {
+		return v2
+	}
+	return v1
+}
+
+// number reads a file that holds one number, or the line that begins with key.
+func number(path, key string) (int64, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(string(data)) {
+		if fields := strings.Fields(line); key == "" && len(fields) == 1 {
+			return strconv.ParseInt(fields[0], 10, 64)
+		} else if len(fields) > 1 && fields[0] == key {
+			return strconv.ParseInt(fields[1], 10, 64)
+		}
+	}
+	return 0, fmt.Errorf("%s has no %s", path, key)
+}
+
+func (c cgroups) ranOutOfMemory(group string) bool {
+	kills, _ := number(c.file(group, c.choose("memory.oom_control", "memory.events")), "oom_kill")
+	return kills > 0
+}
+
+func (c cgroups) usage(group string) (node.Usage, error) {
+	cpu, cpuErr := number(c.file(group, c.choose("cpuacct.usage", "cpu.stat")), c.choose("", "usage_usec"))
+	if c.unified {
+		cpu *= int64(time.Microsecond)
+	}
+	memory, err := number(c.file(group, c.choose("memory.usage_in_bytes", "memory.current")), "")
+	idle, _ := number(c.file(group, "memory.stat"), c.choose("total_inactive_file", "inactive_file"))
+	return node.Usage{CPU: time.Duration(cpu), Memory: max(memory-idle, 0)}, errors.Join(cpuErr, err)
+}
+
+// resources translates requests and limits.
+func (c cgroups) resources(r corev1.ResourceRequirements) *specs.LinuxResources {
+	const minShares, maxShares, minQuota = 2, 1 << 18, 1000
+	out := &specs.LinuxResources{CPU: &specs.LinuxCPU{
+		Shares: new(uint64(min(max(r.Requests.Cpu().MilliValue()*1024/1000, minShares), maxShares))),
+	}}
+	if limit := r.Limits.Cpu().MilliValue(); limit > 0 {
+		out.CPU.Quota, out.CPU.Period = new(max(limit*cpuPeriod/1000, minQuota)), new(uint64(cpuPeriod))
+	}
+	if limit := r.Limits.Memory().Value(); limit > 0 {
+		if out.Memory = (&specs.LinuxMemory{Limit: &limit}); c.swap {
+			out.Memory.Swap = &limit // memory and swap together
+		}
+		if c.unified {
+			out.Unified = map[string]string{"memory.oom.group": "1"}
+		}
+	}
+	return out
+}
+
+// limitPod weighs a pod against the others by its requests, and applies the
+// limits that it has as a whole.
+func (c cgroups) limitPod(pod *corev1.Pod) error {
+	whole := corev1.ResourceRequirements{Requests: resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})}
+	if pod.Spec.Resources != nil {
+		whole.Limits = pod.Spec.Resources.Limits
+	}
+	r, group := c.resources(whole), podCgroup(pod.UID)
+	set := func(name, value string) error {
+		path := c.file(group, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		if controller, _, _ := strings.Cut(name, "."); c.unified {
+			for _, parent := range []string{"", c.root} {
+				_ = os.WriteFile(filepath.Join(cgroupMount, parent, "cgroup.subtree_control"), []byte("+"+controller), 0)
+			}
+		}
+		return os.WriteFile(path, []byte(value), 0)
+	}
+	weight := *r.CPU.Shares
+	if c.unified {
+		weight = 1 + (weight-2)*9999/(1<<18-2)
+	}
+	err := set(c.choose("cpu.shares", "cpu.weight"), fmt.Sprint(weight))
+	if r.CPU.Quota != nil {
+		err = errors.Join(err, set(c.choose("cpu.cfs_quota_us", "cpu.max"), fmt.Sprint(*r.CPU.Quota)))
+	}
+	if r.Memory != nil {
+		err = errors.Join(err, set(c.choose("memory.limit_in_bytes", "memory.max"), fmt.Sprint(*r.Memory.Limit)))
+	}
+	return err
+}
+
+// hierarchies returns the directories in which the node's root group may be.
+func (c cgroups) hierarchies() []string {
+	if c.unified {
+		return []string{cgroupMount}
+	}
+	var dirs []string
+	entries, _ := os.ReadDir(cgroupMount)
+	for _, e := range entries {
+		if e.IsDir() {
+			dirs = append(dirs, filepath.Join(cgroupMount, e.Name()))
+		}
+	}
+	return dirs
+}
+
+// shelter moves the supervisor out of the groups by which a service manager
+// would stop it along with the server.
+func (c cgroups) shelter(pid int) {
+	for _, dir := range c.hierarchies() {
+		if base := filepath.Base(dir); c.unified || base == "systemd" || base == "unified" {
+			if dir = filepath.Join(dir, c.root, "supervisor"); os.MkdirAll(dir, 0o755) == nil {
+				_ = os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0)
+			}
+		}
+	}
+}
+
+// remove kills the processes in and below a group, and removes it.
+func (c cgroups) remove(group string) error {
+	const patience = 30 * time.Second
+	began := time.Now()
+	for delay := time.Millisecond; ; delay = min(2*delay, 200*time.Millisecond) { // the kernel announces no end of a group in version 1
+		var err error
+		for _, hierarchy := range c.hierarchies() {
+			err = errors.Join(err, removeCgroup(filepath.Join(hierarchy, c.root, group)))
+		}
+		if err == nil || time.Since(began) > patience {
+			return err
+		}
+		time.Sleep(delay)
+	}
+}
+
+func removeCgroup(dir string) error {
+	if err := unix.Rmdir(dir); err == nil || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+	for member := range strings.FieldsSeq(string(members)) {
+		if pid, _ := strconv.Atoi(member); pid > 1 { // 0 stands for a process in another PID namespace
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, e := range slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !e.IsDir() }) {
+		_ = removeCgroup(filepath.Join(dir, e.Name()))
+	}
+	if err := unix.Rmdir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("remove the cgroup %s: %w", dir, err)
+	}
+	return nil
+}
+
+// Usage implements node.Machine.
+func (r *Runtime) Usage(uid types.UID, name string) (node.Usage, error) {
+	c, _, err := r.find(uid, name)
+	if err != nil {
+		return node.Usage{}, err
+	}
+	return r.cgroups.usage(c.cgroup())
+}
+
+// NodeUsage implements node.Machine.
+func (r *Runtime) NodeUsage() (node.Usage, error) {
+	const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture that Go supports
+	stat, err := os.ReadFile("/proc/stat")
+	if err != nil {
+		return node.Usage{}, err
+	}
+	var user, nice, system, idle, waiting, irq, softIRQ time.Duration
+	if _, err := fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &irq, &softIRQ); err != nil {
+		return node.Usage{}, fmt.Errorf("read /proc/stat: %w", err)
+	}
+	available, err := number("/proc/meminfo", "MemAvailable:")
+	return node.Usage{CPU: (user + nice + system + irq + softIRQ) * tick, Memory: r.cfg.Memory - available<<10}, err
+}

@@ -1,0 +1,259 @@
+//go:build linux
+
+package oci
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/oci/supervisor"
+	"github.com/wherry-k8s/wherry/internal/node/volumes"
+)
+
+// container is one run of a container.
+type container struct {
+	pod *pod
+	dir string
+	// record and pid are guarded by Runtime.mu.
+	record runRecord
+	pid    int
+
+	begun    chan struct{} // closed once its start has succeeded or failed
+	settling sync.Once
+	ended    chan struct{} // closed once record has its exit
+}
+
+// runRecord is run.json.
+type runRecord struct {
+	Run     node.Run
+	Sandbox string
+	// StopSignal asks the container to end.
+	StopSignal unix.Signal
+	StdinOnce  bool
+	// LogsAsMessage takes the termination message of a failure from the log, if it wrote none.
+	LogsAsMessage bool
+}
+
+func (p *pod) runDir(name string, attempt int32) string {
+	return filepath.Join(p.dir, "containers", name+"."+strconv.Itoa(int(attempt)))
+}
+
+func newContainer(p *pod, dir string) *container {
+	return &container{pod: p, dir: dir, begun: make(chan struct{}), ended: make(chan struct{})}
+}
+
+func (c *container) file(name string) string { return filepath.Join(c.dir, name) }
+func (c *container) cgroup() string          { return filepath.Join(podCgroup(c.pod.uid), filepath.Base(c.dir)) }
+
+// id is the container's name to the OCI runtime.
+func (c *container) id() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(c.cgroup()))) }
+
+// command returns the command line that has the OCI runtime do something.
+func (r *Runtime) command(args ...string) []string {
+	return append([]string{r.cfg.Program, "--root", filepath.Join(r.cfg.Dir, "runtime")}, args...)
+}
+
+func (r *Runtime) call(stdin []byte, args ...string) error {
+	cmd := exec.Command(r.cfg.Program, r.command(args...)[1:]...)
+	cmd.Stdin = bytes.NewReader(stdin)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %s: %w: %s", filepath.Base(r.cfg.Program), args[0], err, bytes.TrimSpace(out))
+	}
+	return nil
+}
+
+var errNotRunning = errors.New("container is not running")
+
+// find returns a running container.
+func (r *Runtime) find(uid types.UID, name string) (*container, runRecord, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p := r.pods[uid]; p != nil {
+		if c := p.containers[name]; c != nil && c.record.Run.Running() {
+			return c, c.record, nil
+		}
+	}
+	return nil, runRecord{}, errNotRunning
+}
+
+// StartContainer implements node.Runtime. It takes moments, and ignores ctx.
+func (r *Runtime) StartContainer(_ context.Context, spec *corev1.Pod, config node.ContainerConfig) error {
+	image, err := r.cfg.Images.Get(config.Image.Key)
+	if err != nil {
+		return err
+	}
+	p := r.pod(spec.UID)
+	b := &bundle{
+		Runtime: r, container: newContainer(p, p.runDir(config.Run.Container, config.Run.Attempt)),
+		podSpec: spec, sandbox: r.sandboxOf(p), config: config, image: image,
+	}
+	if err := r.launch(b.container, b.build); err != nil {
+		return err
+	}
+	return volumes.RemoveAll(p.runDir(config.Run.Container, config.Run.Attempt-2)) // the one before has the previous log
+}
+
+// launch starts a container, given a function that fills its directory and its record.
+func (r *Runtime) launch(c *container, build func() (*specs.Spec, supervisor.Launch, error)) (err error) {
+	defer close(c.begun)
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, r.discard(c))
+		}
+	}()
+	if _, err := os.Lstat(c.dir); err == nil {
+		if err := r.discard(c); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(c.file("rootfs"), 0o700); err != nil {
+		return err
+	}
+	spec, how, err := build()
+	if err != nil {
+		return err
+	}
+	spec.Version, spec.Linux.CgroupsPath = "1.0.2", "/"+filepath.Join(r.cgroups.root, c.cgroup())
+	c.record.Run.ID = "wherry://" + c.id()
+	if err := errors.Join(writeJSON(c.file("config.json"), spec), writeJSON(c.file("run.json"), c.record), r.connect()); err != nil {
+		return err
+	}
+	how.Command = r.command("--log", c.file(supervisor.RuntimeLog), "--log-format", "json", "run", "--detach", "--pid-file", c.file(supervisor.PIDFile))
+	if how.TTY {
+		how.Command = append(how.Command, "--console-socket", supervisor.ConsoleSocket)
+	}
+	how.Command = append(how.Command, c.id())
+
+	r.mu.Lock()
+	r.running[c.dir] = c
+	r.mu.Unlock()
+	state, err := r.supervisor.Start(c.dir, how)
+	if err != nil {
+		return err
+	}
+	r.observe(c, state)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c.pod.containers[c.record.Run.Container] = c
+	return nil
+}
+
+// discard removes a run that never began, or is of no more interest.
+func (r *Runtime) discard(c *container) error {
+	r.mu.Lock()
+	delete(r.running, c.dir)
+	r.mu.Unlock()
+	if err := r.clear(c); err != nil {
+		return err
+	}
+	return volumes.RemoveAll(c.dir)
+}
+
+// clear frees all that a container has but its log and its records.
+func (r *Runtime) clear(c *container) error {
+	err := r.cgroups.remove(c.cgroup())
+	// With its processes and cgroup gone, the runtime's own delete would do no more than this.
+	state := filepath.Join(r.cfg.Dir, "runtime", c.id())
+	return errors.Join(err, volumes.RemoveAll(state, c.file("rootfs"), c.file("upper"), c.file("work"), c.file("subpaths"), c.file("config.json")))
+}
+
+// StopContainer implements node.Runtime.
+func (r *Runtime) StopContainer(uid types.UID, name string, kill bool) error {
+	c, record, err := r.find(uid, name)
+	if err != nil {
+		return nil // it has ended
+	}
+	if kill {
+		record.StopSignal = unix.SIGKILL
+	}
+	return r.supervisor.Signal(c.dir, record.StopSignal)
+}
+
+// kill returns once a container has ended.
+func (r *Runtime) kill(c *container) error {
+	select {
+	case <-c.ended:
+		return nil
+	default:
+	}
+	if err := r.supervisor.Signal(c.dir, unix.SIGKILL); err != nil {
+		return err
+	}
+	select {
+	case <-c.ended:
+		return nil
+	case <-r.ctx.Done():
+		return r.ctx.Err()
+	case <-time.After(30 * time.Second):
+		return fmt.Errorf("container %s does not die", filepath.Base(c.dir))
+	}
+}
+
+// ResizeContainer implements node.Runtime.
+func (r *Runtime) ResizeContainer(pod *corev1.Pod, spec *corev1.Container) error {
+	c, _, err := r.find(pod.UID, spec.Name)
+	if err != nil {
+		return err
+	}
+	if used, err := r.cgroups.usage(c.cgroup()); err == nil && !spec.Resources.Limits.Memory().IsZero() && spec.Resources.Limits.Memory().CmpInt64(used.Memory) < 0 {
+		return fmt.Errorf("container %s uses more memory than its new limit", spec.Name)
+	}
+	resources, err := json.Marshal(r.cgroups.resources(spec.Resources))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(r.cgroups.limitPod(pod), r.call(resources, "update", "--resources", "-", c.id())); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c.record.Run.Resources = new(spec.Resources)
+	return writeJSON(c.file("run.json"), c.record)
+}
+
+// mountRoot mounts the container's root file system from layers, lowest first.
+// It names directories by descriptor, since the options must fit in a page and
+// cannot hold every character.
+func (c *container) mountRoot(layers []string) error {
+	layers = slices.Clone(layers)
+	slices.Reverse(layers)
+	if len(layers) == 0 {
+		layers = []string{c.file("rootfs")}
+	}
+	if err := errors.Join(os.Mkdir(c.file("work"), 0o700), os.Mkdir(c.file("upper"), 0o755), os.Chmod(c.file("upper"), 0o755)); err != nil {
+		return err
+	}
+	var names []string
+	for _, dir := range append([]string{c.file("upper"), c.file("work")}, distinct(layers)...) {
+		f, err := os.Open(dir)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = f.Close() }()
+		names = append(names, fmt.Sprint("/proc/self/fd/", f.Fd()))
+	}
+	// Nothing here outlives the run, so there is no need to sync it.
+	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,index=off,volatile", names[0], names[1], strings.Join(names[2:], ":"))
+	if err := unix.Mount("overlay", c.file("rootfs"), "overlay", 0, options); err != nil {
+		return fmt.Errorf("mount the image (the data directory must be on a file system that overlayfs can write to, such as ext4 or XFS): %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+//go:build linux
+
+package oci
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/images"
+)
+
+// FindImage implements node.Runtime.
+func (r *Runtime) FindImage(req node.ImageRequest) (node.Image, bool) {
+	if req.Container.ImagePullPolicy == corev1.PullAlways {
+		return node.Image{}, false
+	}
+	r.mu.Lock()
+	r.wanting[req.Pod.UID] = true // first, so that no arrival is missed
+	r.mu.Unlock()
+	image, ok := r.cfg.Images.Use(string(req.Pod.UID), req.Container.Image, images.NewKeyring(req.Secrets))
+	return describe(image, req), ok
+}
+
+// PullImage implements node.Runtime.
+func (r *Runtime) PullImage(ctx context.Context, req node.ImageRequest) (node.Image, error) {
+	image, err := r.cfg.Images.Pull(ctx, string(req.Pod.UID), req.Container.Image, images.NewKeyring(req.Secrets))
+	if errors.Is(err, images.ErrInvalidName) {
+		err = fmt.Errorf("couldn't parse image name %q: %w", req.Container.Image, node.ErrInvalidImageName)
+	}
+	return describe(image, req), err
+}
+
+func describe(image images.Image, req node.ImageRequest) node.Image {
+	return node.Image{Key: image.ID, ID: image.Reference(req.Container.Image), Size: image.Size}
+}
+
+// watchImages wakes pods when images arrive, so that one waiting for an image
+// starts as soon as it is loaded.
+func (r *Runtime) watchImages() error {
+	w, err := watchDir(r.ctx, r.cfg.Images.Dir(), unix.IN_MOVED_TO)
+	if err != nil {
+		return err
+	}
+	r.tasks.Go(func() {
+		defer w.close()
+		for w.next() {
+			r.mu.Lock()
+			pods := slices.Collect(maps.Keys(r.wanting))
+			clear(r.wanting)
+			r.mu.Unlock()
+			for _, uid := range pods {
+				r.changed(uid)
+			}
+		}
+	})
+	return nil
+}
+
+// dirWatch reports changes in a directory.
+type dirWatch struct {
+	events *os.File
+	stop   func() bool
+}
+
+// watchDir watches for the inotify events in mask, until ctx ends.
+func watchDir(ctx context.Context, dir string, mask uint32) (*dirWatch, error) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("watch %s (is fs.inotify.max_user_instances too low?): %w", dir, err)
+	}
+	events := os.NewFile(uintptr(fd), dir)
+	if _, err := unix.InotifyAddWatch(fd, dir, mask); err != nil {
+		return nil, errors.Join(fmt.Errorf("watch %s: %w", dir, err), events.Close())
+	}
+	return &dirWatch{events, context.AfterFunc(ctx, func() { _ = events.Close() })}, nil
+}
+
+// next waits for a change, and reports false once there will be no more.
+func (w *dirWatch) next() bool {
+	_, err := w.events.Read(make([]byte, 4096))
+	return err == nil
+}
+
+func (w *dirWatch) close() {
+	w.stop()
+	_ = w.events.Close()
+}
