@@ -80,6 +80,8 @@ func (l *layout) hooks() []hook {
 		at("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw,
 			rule(fromPods, within(destination, loopback), drop()),
 			rule(fromPods, spoofed(), drop()),
+			// Cluster IPs are not published, even to a machine that routes them here.
+			rule(not(fromPods), within(destination, c.ServiceRange), drop()),
 		),
 		at("prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest, services...),
 		at("output", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest, services...),

@@ -93,9 +93,10 @@ func TestTrafficFromAndToOtherMachines(t *testing.T) {
 	machine.expect(t, "tcp", "10.96.0.5:80", "other 192.0.2.1")
 
 	other.do(func() {
-		check(netlink.RouteAdd(&netlink.Route{Dst: toIPNet(n.cfg.ClusterRange), Gw: net.IP{192, 0, 2, 1}}))
+		check(netlink.RouteAdd(&netlink.Route{Dst: toIPNet(netip.MustParsePrefix("10.0.0.0/8")), Gw: net.IP{192, 0, 2, 1}}))
 	})
 	other.expectSilence(t, "10.244.0.2:8080")
+	other.expectSilence(t, "10.96.0.5:80")
 
 	check(n.Detach("a"))
 	other.expect(t, "tcp", "192.0.2.1:81", refused)
