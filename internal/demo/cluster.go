@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -50,6 +51,8 @@ func (c *cluster) start(ctx context.Context) error {
 	var output bytes.Buffer
 	server := exec.Command(c.self, args...)
 	server.Stdout, server.Stderr, server.WaitDelay = &output, &output, time.Second
+	// Such variables stand for flags, and are meant for the user's own cluster.
+	server.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WHERRY_") })
 	if err := server.Start(); err != nil {
 		return err
 	}
@@ -122,5 +125,5 @@ func complaint(output []byte, exit error) error {
 	if text == "" {
 		return fmt.Errorf("wherry ended without a word: %w", exit)
 	}
-	return errors.New(strings.TrimPrefix(text[strings.LastIndex(text, "\n")+1:], "wherry: "))
+	return errors.New(strings.TrimPrefix(text[strings.LastIndex(text, "\n")+1:], "error: "))
 }

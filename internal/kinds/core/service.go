@@ -243,7 +243,6 @@ func serviceWarnings(svc *corev1.Service) (warnings []string) {
 	warn(isExternalName(s) && len(s.ExternalIPs) > 0, `spec.externalIPs is ignored when spec.type is "ExternalName"`)
 	warn(!isExternalName(s) && s.ExternalName != "", `spec.externalName is ignored when spec.type is not "ExternalName"`)
 	warn(!isHeadless(s) && s.LoadBalancerIP != "", check.Ignored("spec.loadBalancerIP"))
-	warn(len(s.LoadBalancerSourceRanges) > 0, check.Ignored("spec.loadBalancerSourceRanges"))
 	warn(s.TrafficDistribution != nil, check.Ignored("spec.trafficDistribution"))
 	return warnings
 }

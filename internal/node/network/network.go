@@ -147,7 +147,6 @@ func Open(cfg Config) (_ *Network, err error) {
 	if n.firewall, err = watchFirewall(); err != nil {
 		return nil, fmt.Errorf("watch the firewall: %w", err)
 	}
-	n.repair()
 	return n, nil
 }
 
@@ -193,7 +192,7 @@ func (n *Network) Attached() []types.UID {
 func (n *Network) Run(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return n.dns.Serve(ctx) })
-	g.Go(func() error { return n.firewall.run(ctx, n.repair) })
+	g.Go(func() error { n.repair(); return n.firewall.run(ctx, n.repair) })
 	g.Go(func() error { n.ingress.Run(ctx); return nil })
 	g.Go(func() error { n.follow(ctx); return nil })
 	g.Go(func() error { n.retry(ctx); return nil })
