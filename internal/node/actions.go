@@ -60,7 +60,7 @@ func (a *Agent) check(ctx context.Context, t target, h *corev1.ProbeHandler, tim
 		}
 		return err
 	case h.HTTPGet != nil:
-		status, err := get(ctx, t, h.HTTPGet, "kube-probe/")
+		status, err := get(ctx, t, h.HTTPGet, "kube-probe")
 		if err == nil && (status < http.StatusOK || status >= http.StatusBadRequest) {
 			err = fmt.Errorf("HTTP probe failed with statuscode: %d", status)
 		}
@@ -88,7 +88,7 @@ func (a *Agent) hook(ctx context.Context, t target, h *corev1.LifecycleHandler) 
 	case h.Exec != nil:
 		err = a.command(ctx, t, h.Exec.Command)
 	case h.HTTPGet != nil:
-		_, err = get(ctx, t, h.HTTPGet, "kube-lifecycle/") // any answer will do
+		_, err = get(ctx, t, h.HTTPGet, "kube-lifecycle") // any answer will do
 	case h.Sleep != nil:
 		over := make(chan struct{})
 		alarm := a.clock.NewAlarm(func() { close(over) })
@@ -144,7 +144,7 @@ func get(ctx context.Context, t target, action *corev1.HTTPGetAction, agent stri
 	for _, h := range action.HTTPHeaders {
 		req.Header.Add(h.Name, h.Value)
 	}
-	for name, value := range map[string]string{"User-Agent": agent + release, "Accept": "*/*"} {
+	for name, value := range map[string]string{"User-Agent": userAgent(agent), "Accept": "*/*"} {
 		if req.Header[name] == nil {
 			req.Header.Set(name, value)
 		}
@@ -187,7 +187,7 @@ func checkGRPC(ctx context.Context, t target, action *corev1.GRPCAction) error {
 	if err != nil {
 		return err
 	}
-	req.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}, "User-Agent": {"kube-probe/" + release}}
+	req.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}, "User-Agent": {userAgent("kube-probe")}}
 	transport := &http.Transport{Protocols: &http.Protocols{}, DisableKeepAlives: true, DisableCompression: true}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	defer transport.CloseIdleConnections()

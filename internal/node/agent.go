@@ -254,7 +254,7 @@ func (a *Agent) forget(p *podState) {
 // and that no claim holds, unless its policy is to retain it.
 func (a *Agent) reclaim(ctx context.Context, name string) {
 	volume := kinds.PersistentVolumes.Get(a.store.Durable(), "", name)
-	if volume == nil || volume.DeletionTimestamp == nil || volume.Status.Phase == corev1.VolumeBound ||
+	if volume == nil || volume.DeletionTimestamp == nil || slices.Contains(volume.Finalizers, VolumeProtection) ||
 		!slices.Contains(volume.Finalizers, DirectoryFinalizer) || !a.Serves(volume.Annotations[VolumeNodeAnnotation]) {
 		return
 	}

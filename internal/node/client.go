@@ -18,11 +18,13 @@ const (
 	// the directory, and VolumeNodeAnnotation names that node.
 	DirectoryFinalizer   = "wherry/local-directory"
 	VolumeNodeAnnotation = "wherry/node"
+	// VolumeProtection holds a PersistentVolume for as long as a claim has it.
+	VolumeProtection = "kubernetes.io/pv-protection"
 )
 
 // Client is all that an agent can do to the cluster. Except for RecordEvent,
-// a call returns once its write is durable. Errors are API errors. No method
-// changes its arguments.
+// a call returns once its write is durable. Errors are API errors. No other
+// method changes its arguments.
 type Client interface {
 	// RegisterNodes creates the nodes, or updates what an agent knows of them.
 	RegisterNodes(ctx context.Context, nodes []*corev1.Node) error
@@ -32,7 +34,8 @@ type Client interface {
 	DeletePod(ctx context.Context, pod *corev1.Pod) error
 	// ReleaseVolume removes DirectoryFinalizer from a volume.
 	ReleaseVolume(ctx context.Context, volume *corev1.PersistentVolume) error
-	// RecordEvent creates an event, or counts a repeat of the one with its name.
+	// RecordEvent takes an event without a name, a count or times. It merges
+	// repeats, and drops what comes too often.
 	RecordEvent(ctx context.Context, event *corev1.Event)
 	// Token returns a token of a pod's service account that is bound to the pod.
 	// An empty audience means the API server.

@@ -57,8 +57,9 @@ func (a *Agent) runningContainer(req *http.Request, pod *corev1.Pod) (string, er
 }
 
 func (run session) serve(w http.ResponseWriter, req *http.Request) error {
-	opts := &remotecommand.Options{Stdin: flag(req, "stdin"), Stdout: flag(req, "stdout"), TTY: flag(req, "tty")}
-	if opts.Stderr = flag(req, "stderr") && !opts.TTY; !opts.Stdin && !opts.Stdout && !opts.Stderr {
+	query := req.URL.Query()
+	opts := &remotecommand.Options{Stdin: Flag(query, "stdin"), Stdout: Flag(query, "stdout"), TTY: Flag(query, "tty")}
+	if opts.Stderr = Flag(query, "stderr") && !opts.TTY; !opts.Stdin && !opts.Stdout && !opts.Stderr {
 		return badRequest("you must specify at least 1 of stdin, stdout, stderr")
 	}
 	ctx, w, cancel := untilHangUp(req.Context(), w)

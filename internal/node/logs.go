@@ -74,7 +74,7 @@ func logSocket(w http.ResponseWriter, req *http.Request) (socket io.Writer, done
 func logOptions(req *http.Request, pod *corev1.Pod) (*corev1.PodLogOptions, error) {
 	query := req.URL.Query()
 	o := &corev1.PodLogOptions{
-		Container: query.Get("container"), Follow: flag(req, "follow"), Previous: flag(req, "previous"), Timestamps: flag(req, "timestamps"),
+		Container: query.Get("container"), Follow: Flag(query, "follow"), Previous: Flag(query, "previous"), Timestamps: Flag(query, "timestamps"),
 	}
 	var invalid field.ErrorList
 	var malformed error

@@ -5,10 +5,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/wherry-k8s/wherry/internal/version"
 )
 
-// release is the version of Kubernetes whose kubelet the agent stands in for.
-const release = "1.37"
+// userAgent names one of the agent's parts as a kubelet's does.
+func userAgent(part string) string {
+	v := version.Kubernetes()
+	return part + "/" + v.Major + "." + v.Minor
+}
 
 // Description is what a runtime knows of a node.
 type Description struct {
@@ -22,7 +27,7 @@ type Description struct {
 // NewNode returns a Node that is ready for pods. Its conditions have no times,
 // which are the Client's to set.
 func NewNode(d Description) *corev1.Node {
-	d.Info.OperatingSystem, d.Info.KubeletVersion = "linux", "v"+release+".0"
+	d.Info.OperatingSystem, d.Info.KubeletVersion = "linux", version.Kubernetes().GitVersion
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: d.Name, Labels: map[string]string{
 			corev1.LabelHostname:      d.Name,

@@ -29,7 +29,6 @@ type podState struct {
 	starting context.CancelFunc
 	setup    *setup  // nil until it is needed
 	ending   *ending // nil until the pod begins to stop
-	events   allowance
 
 	sources        []store.Key
 	sourcesChanged atomic.Bool // set by the watch

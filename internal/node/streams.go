@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -87,8 +88,8 @@ func chooseContainer(pod *corev1.Pod, name string) (string, error) {
 	return name, nil
 }
 
-// flag reads a boolean parameter as the API does: it is true unless it is absent, 0 or false.
-func flag(req *http.Request, name string) bool {
-	values := req.URL.Query()[name]
+// Flag reads a boolean parameter as the API does: it is true unless it is absent, 0 or false.
+func Flag(query url.Values, name string) bool {
+	values := query[name]
 	return len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
 }

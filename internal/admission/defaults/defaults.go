@@ -14,6 +14,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/registry"
+	"github.com/wherry-k8s/wherry/internal/store"
 )
 
 // Admit is a mutating step. It may run again on its own result.
@@ -41,8 +42,7 @@ func Admit(_ context.Context, w *registry.Write) error {
 	case *corev1.PersistentVolumeClaim:
 		protect(obj, "kubernetes.io/pvc-protection")
 		if _, annotated := obj.Annotations[corev1.BetaStorageClassAnnotation]; !annotated && obj.Spec.StorageClassName == nil {
-			obj.Spec.StorageClassName = defaultClass(kinds.StorageClasses.List(w.State, ""),
-				"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+			obj.Spec.StorageClassName = StorageClass(w.State)
 		}
 	case *networkingv1.Ingress:
 		if _, annotated := obj.Annotations["kubernetes.io/ingress.class"]; !annotated && obj.Spec.IngressClassName == nil {
@@ -50,6 +50,12 @@ func Admit(_ context.Context, w *registry.Write) error {
 		}
 	}
 	return nil
+}
+
+// StorageClass returns the name of the default StorageClass, or nil.
+func StorageClass(state store.Reader) *string {
+	return defaultClass(kinds.StorageClasses.List(state, ""),
+		"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 }
 
 func protect(obj kinds.Object, finalizer string) {

@@ -3,15 +3,16 @@ package local
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/wherry-k8s/wherry/internal/auth/tokens"
+	"github.com/wherry-k8s/wherry/internal/events"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/node"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -26,8 +27,8 @@ const manager = "kubelet"
 // Client is a node.Client.
 type Client struct {
 	Registry *registry.Registry
-	// IssueToken serves Token.
-	IssueToken func(ctx context.Context, pod *corev1.Pod, audience string, lifetime time.Duration) (string, time.Time, error)
+	Events   *events.Recorder
+	Tokens   *tokens.Issuer
 }
 
 // RegisterNodes also deletes the local nodes of an earlier start that are not
@@ -60,9 +61,6 @@ func (c Client) registration(described, old *corev1.Node) []registry.Request {
 	for i := range n.Status.Conditions {
 		n.Status.Conditions[i].LastHeartbeatTime, n.Status.Conditions[i].LastTransitionTime = c.Registry.Now(), c.Registry.Now()
 	}
-	if old == nil {
-		return []registry.Request{{Verb: registry.Create, Object: n}}
-	}
 	update := func(subresource string, edit func(*corev1.Node)) registry.Request {
 		return registry.Request{
 			Verb: registry.Update, Kind: c.Registry.Catalog.Of(n), Name: n.Name, Subresource: subresource,
@@ -73,10 +71,16 @@ func (c Client) registration(described, old *corev1.Node) []registry.Request {
 			},
 		}
 	}
+	object := update("", func(next *corev1.Node) {
+		next.Labels, next.Annotations = merged(next.Labels, n.Labels), merged(next.Annotations, n.Annotations)
+		// Admission taints every new node until it is ready, which this one is.
+		next.Spec.Taints = slices.DeleteFunc(next.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady })
+	})
+	if old == nil {
+		return []registry.Request{{Verb: registry.Create, Object: n.DeepCopy()}, object}
+	}
 	return []registry.Request{
-		update("", func(next *corev1.Node) {
-			next.Labels, next.Annotations = merged(next.Labels, n.Labels), merged(next.Annotations, n.Annotations)
-		}),
+		object,
 		update("status", func(next *corev1.Node) {
 			s := &next.Status
 			s.Addresses, s.NodeInfo = n.Status.Addresses, n.Status.NodeInfo
@@ -125,25 +129,20 @@ func (c Client) ReleaseVolume(ctx context.Context, volume *corev1.PersistentVolu
 	return err
 }
 
-// RecordEvent drops an event that is refused, as in a namespace that is being deleted.
+// RecordEvent implements node.Client.
 func (c Client) RecordEvent(ctx context.Context, event *corev1.Event) {
-	_, err := c.Registry.Submit(ctx, registry.Request{
-		Verb: registry.Update, Kind: c.Registry.Catalog.Of(event), Namespace: event.Namespace, Name: event.Name, Manager: manager,
-		Edit: func(current kinds.Object) (kinds.Object, error) {
-			next := current.(*corev1.Event).DeepCopy()
-			next.Count, next.LastTimestamp = next.Count+1, event.LastTimestamp
-			return next, nil
-		},
-	})
-	if apierrors.IsNotFound(err) {
-		_, _ = c.Registry.Submit(ctx, registry.Request{Verb: registry.Create, Object: event.DeepCopy(), Manager: manager})
-	}
+	c.Events.Merge(ctx, events.Source{Manager: manager}, event)
 }
 
 // Token implements node.Client.
-func (c Client) Token(ctx context.Context, pod *corev1.Pod, audience string, lifetime time.Duration) (string, time.Time, error) {
-	if c.IssueToken == nil {
-		return "", time.Time{}, fmt.Errorf("this cluster issues no tokens for service account %q", pod.Spec.ServiceAccountName)
+func (c Client) Token(_ context.Context, pod *corev1.Pod, audience string, lifetime time.Duration) (string, time.Time, error) {
+	req := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+		ExpirationSeconds: new(int64(lifetime.Seconds())),
+		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
+	}}
+	if audience != "" {
+		req.Spec.Audiences = []string{audience}
 	}
-	return c.IssueToken(ctx, pod, audience, lifetime)
+	err := c.Tokens.Issue(c.Registry.Store.Durable(), pod.Namespace, pod.Spec.ServiceAccountName, req)
+	return req.Status.Token, req.Status.ExpirationTimestamp.Time, err
 }
