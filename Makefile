@@ -1,0 +1,37 @@
+export CGO_ENABLED = 0
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+TOOLS := bin/kubectl bin/helm bin/etcd
+
+.PHONY: build demo test lint tools runc generate clean
+
+build: ## Build bin/wherry.
+	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
+
+demo: build runc ## Roll a sample application under load.
+	$(SUDO) bin/wherry demo
+
+test: tools runc ## Run every test. Those with real containers need root.
+	go test $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)') -ldflags='-s -w' ./...
+
+lint: bin/golangci-lint ## Vet and lint all code.
+	go vet ./...
+	bin/golangci-lint run ./...
+
+tools: $(TOOLS) ## Build the programs that tests run, at the versions in tools/go.mod.
+
+$(TOOLS) &: tools/go.mod
+	go -C tools build -ldflags='-s -w' -o ../bin/ ./kubectl ./etcd helm.sh/helm/v4/cmd/helm
+	touch $(TOOLS)
+
+bin/golangci-lint: tools/install-linter
+	tools/install-linter bin
+
+runc: ## Install runc from the system's packages, if it is missing.
+	@tools/install-runc
+
+generate: ## Regenerate the embedded schemas.
+	tools/schemas/generate
+
+clean:
+	rm -rf bin dist

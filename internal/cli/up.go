@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wherry-k8s/wherry/internal/admission/addresses"
+	"github.com/wherry-k8s/wherry/internal/server"
+)
+
+// upOptions are the flags of `wherry up` that are not simply fields of the server's Config.
+type upOptions struct {
+	server.Config
+	inMemory bool
+	runtime  string
+	nodes    int
+	level    slog.Level
+}
+
+func newUp() *cobra.Command {
+	var o upOptions
+	cmd := &cobra.Command{
+		Use:     "up",
+		GroupID: clusterGroup,
+		Short:   "Run a cluster in the foreground",
+		Long: `Run a cluster in the foreground, and write its kubeconfig once it is ready.
+
+Containers keep running when it stops; "wherry reset" removes them.
+Each flag can also come from the environment: --data-dir from WHERRY_DATA_DIR.`,
+		Example: `  sudo wherry up
+  wherry up --in-memory --runtime simulated --nodes 3 --kubeconfig ./kubeconfig`,
+		Args:    cobra.NoArgs,
+		PreRunE: fromEnvironment,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+	}
+	addDataDir(cmd, &o.DataDir)
+	f := cmd.Flags()
+	f.BoolVar(&o.inMemory, "in-memory", false, "keep nothing once the cluster stops")
+	f.StringVar(&o.Listen, "listen", "127.0.0.1:6443", "HOST:PORT of the API; port 0 picks a free one")
+	f.StringSliceVar(&o.Hosts, "tls-san", nil, "further names or addresses for the API's certificate")
+	f.StringVar(&o.Kubeconfig, "kubeconfig", "", "where to write the administrator's kubeconfig (default: kubeconfig in the data directory)")
+	f.StringVar(&o.runtime, "runtime", "containers", "what runs pods: containers, simulated or none")
+	f.IntVar(&o.nodes, "nodes", 1, "number of simulated nodes")
+	f.StringSliceVar(&o.Controllers, "controllers", []string{"*"}, "controllers to run: *, NAME, -NAME or none")
+	f.StringVar(&o.ServiceCIDR, "service-cidr", addresses.DefaultCIDR, "range of cluster IPs")
+	f.StringVar(&o.NodePorts, "node-port-range", addresses.DefaultNodePorts, "range of node ports")
+	f.TextVar(&o.level, "log-level", slog.LevelInfo, "debug, info, warn or error")
+	_ = cmd.RegisterFlagCompletionFunc("runtime", cobra.FixedCompletions([]string{"containers", "simulated", "none"}, cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+func (o upOptions) run(cmd *cobra.Command) (err error) {
+	switch {
+	case o.inMemory && cmd.Flags().Changed("data-dir"):
+		return errors.New("--in-memory and --data-dir exclude each other: give one of them")
+	case o.nodes < 1:
+		return errors.New("--nodes must be at least 1; for a cluster with no node, use --runtime none")
+	case o.nodes > 1 && o.runtime != "simulated":
+		return errors.New("--nodes needs --runtime simulated; add real nodes with `wherry join`")
+	}
+	if o.DataDir, err = filepath.Abs(o.DataDir); err != nil {
+		return err
+	}
+	if o.Kubeconfig == "" {
+		o.Kubeconfig = filepath.Join(o.DataDir, "kubeconfig")
+	}
+	if o.inMemory {
+		o.DataDir = ""
+	}
+	o.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.level}))
+	switch o.runtime {
+	case "containers":
+		if o.Nodes, err = containerNode(o.DataDir); err != nil {
+			return err
+		}
+	case "simulated":
+		o.Nodes = server.Simulated(o.nodes, nil)
+	case "none":
+	default:
+		return fmt.Errorf("unknown --runtime %q: use containers, simulated or none", o.runtime)
+	}
+
+	s, err := server.Start(cmd.Context(), o.Config)
+	if err != nil {
+		return err
+	}
+	o.Log.Info("ready", "server", s.RESTConfig().Host, "kubeconfig", o.Kubeconfig, "runtime", o.runtime)
+	<-cmd.Context().Done()
+	return s.Close()
+}

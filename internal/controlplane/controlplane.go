@@ -1,0 +1,106 @@
+// Package controlplane assembles a store, the write path with its admission, the
+// API and the controllers. It has no listener and no node.
+package controlplane
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"log/slog"
+	"net/netip"
+
+	"github.com/wherry-k8s/wherry/internal/admission/addresses"
+	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/auth/pki"
+	"github.com/wherry-k8s/wherry/internal/auth/rbac"
+	"github.com/wherry-k8s/wherry/internal/auth/tokens"
+	"github.com/wherry-k8s/wherry/internal/clock"
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
+	"github.com/wherry-k8s/wherry/internal/registry"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Config configures a Plane.
+type Config struct {
+	// Backend belongs to the plane, which closes it even if Open fails. Nil means memory.
+	Backend store.Backend
+	Ranges  addresses.Ranges
+	// Controllers selects controllers by name; see Select.
+	Controllers []string
+	// Address is where the API listens. The kubernetes Service leads there.
+	Address netip.AddrPort
+	// ClientCAs are trusted besides the cluster's own authority.
+	ClientCAs []*x509.Certificate
+	// Without names the built-in admission steps to leave out, as upstream names them.
+	Without []string
+
+	Clock *clock.Clock
+	Log   *slog.Logger
+}
+
+// Plane is a control plane.
+type Plane struct {
+	Store     *store.Store
+	Registry  *registry.Registry
+	Authority *pki.Authority
+	Tokens    *tokens.Issuer
+	Runner    *controller.Runner
+
+	cfg Config
+}
+
+// Open loads the stored state, and adds what every cluster has. The controllers
+// collect changes from here on, and act on them once Runner.Run is called.
+func Open(ctx context.Context, cfg Config) (*Plane, error) {
+	catalog := kinds.NewCatalog(builtin.All())
+	st, err := store.Open(ctx, store.Config{Codec: catalog, Backend: cfg.Backend, Log: cfg.Log})
+	if err != nil {
+		return nil, errors.Join(err, cfg.Backend.Close())
+	}
+	p := &Plane{Store: st, Registry: registry.New(st, catalog, cfg.Clock), cfg: cfg}
+	if err := p.start(ctx); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+func (p *Plane) start(ctx context.Context) error {
+	if err := p.cfg.Ranges.Check(p.Store.Durable()); err != nil {
+		return err
+	}
+	if err := p.loadKeys(); err != nil {
+		return err
+	}
+	controllers, err := Select(p.controllers(), p.cfg.Controllers)
+	if err != nil {
+		return err
+	}
+	p.Registry.Admission = p.admission()
+	if err := p.bootstrap(ctx); err != nil {
+		return err
+	}
+	p.Runner = controller.NewRunner(p.Registry, p.cfg.Log, append(controllers, p.apiService())...)
+	return p.Store.Pending().Wait(ctx)
+}
+
+// API returns the plane's API, with the endpoints that its nodes add.
+func (p *Plane) API(endpoints ...api.Endpoint) *api.Server {
+	trusted := x509.NewCertPool()
+	trusted.AddCert(p.Authority.Certificate())
+	for _, ca := range p.cfg.ClientCAs {
+		trusted.AddCert(ca)
+	}
+	return api.New(api.Config{
+		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: rbac.Authorize, Endpoints: endpoints, Log: p.cfg.Log,
+	})
+}
+
+// Close closes the store. Whatever uses the plane must have stopped.
+func (p *Plane) Close() error {
+	if p.Runner != nil {
+		p.Runner.Close()
+	}
+	return p.Store.Close()
+}

@@ -1,0 +1,47 @@
+package controlplane
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// wantedService returns the Service by which pods reach the API. It has no
+// endpoints: each node leads it to the server that the node itself uses.
+func (p *Plane) wantedService() *corev1.Service {
+	return &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceDefault, Name: "kubernetes",
+			Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"},
+		},
+		Spec: corev1.ServiceSpec{
+			ClusterIP: p.cfg.Ranges.APIAddress().String(),
+			Ports:     []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt(int(p.cfg.Address.Port()))}},
+		},
+	}
+}
+
+// apiService brings that Service back when it is deleted, as `kubectl delete all --all` does.
+// It runs whichever controllers are switched off.
+func (p *Plane) apiService() controller.Controller {
+	key := kinds.Services.KeyOf(p.wantedService())
+	return controller.Controller{
+		Name: "kubernetes-service", User: user.APIServerUser, Manager: manager,
+		Watches: []controller.Watch{{Resource: key.Resource, Wake: func(w controller.Waker, c *store.Change) {
+			if c.Key == key && c.New == nil {
+				w.Add(key)
+			}
+		}}},
+		Plan: func(state controller.State, _ store.Key) []controller.Action {
+			if state.Get(key) != nil {
+				return nil
+			}
+			return []controller.Action{controller.Create(p.wantedService())}
+		},
+	}
+}
