@@ -11,6 +11,8 @@ import (
 	"iter"
 	"time"
 
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -38,6 +40,9 @@ type Controller struct {
 	// is abandoned if it comes, goes, or has its spec changed or its deletion begun.
 	Plan func(State, store.Key) []Action
 }
+
+// Account returns the user name of a service account in kube-system.
+func Account(name string) string { return serviceaccount.MakeUsername("kube-system", name) }
 
 // State is all that a plan may know. It is a store.Reader.
 type State struct {
@@ -76,6 +81,8 @@ func (s State) visit() bool {
 type Refusal struct {
 	Target
 	Err error
+	// Fresh is true for the first plan to hear of the attempt, which is the one to record an event.
+	Fresh bool
 }
 
 // Target identifies a write from one plan to the next. The key of an object whose
@@ -89,9 +96,24 @@ type Target struct {
 // Refused returns why the last plan could not do verb to a resource, or nil.
 func (s State) Refused(verb Verb, resource string) error {
 	for _, r := range s.Refusals {
-		if r.Verb == verb && r.Key.Resource == resource && r.Subresource == "" {
+		if r.is(verb, resource) {
 			return r.Err
 		}
 	}
 	return nil
+}
+
+// Complain returns a warning, with the error after prefix, if the last plan tried
+// to do verb to a resource and was refused.
+func (s State) Complain(about kinds.Object, verb Verb, resource, reason, prefix string) []Action {
+	for _, r := range s.Refusals {
+		if r.Fresh && r.is(verb, resource) {
+			return []Action{Warning(about, reason, "%s%v", prefix, r.Err)}
+		}
+	}
+	return nil
+}
+
+func (t Target) is(verb Verb, resource string) bool {
+	return t.Verb == verb && t.Key.Resource == resource && t.Subresource == ""
 }

@@ -49,9 +49,6 @@ type history struct {
 	repeats backoff // of writes marked BackOff
 }
 
-// forgive lets every write be tried at once: the subject is not what it was.
-func (h *history) forgive() { h.blocked, h.retries, h.repeats = nil, backoff{}, backoff{} }
-
 // standing returns the refusal that target would meet again, or nil if it is worth a try.
 func (h *history) standing(target Target, now time.Time) error {
 	if err := h.blocked[target]; err != nil && (awaitsChange(err) || now.Before(h.retries.until)) {
@@ -88,12 +85,12 @@ type result struct {
 	stale, repeated, panicked bool
 }
 
-func (r *result) refuse(refusal Refusal, tried bool) {
+func (r *result) refuse(refusal Refusal) {
 	if r.refused == nil {
 		r.refused = map[Target]error{}
 	}
 	r.refusals, r.refused[refusal.Target] = append(r.refusals, refusal), refusal.Err
-	r.tried = r.tried || tried
+	r.tried = r.tried || refusal.Fresh
 	r.timed = r.timed || !awaitsChange(refusal.Err)
 }
 

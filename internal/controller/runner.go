@@ -76,7 +76,7 @@ func NewRunner(reg *registry.Registry, log *slog.Logger, controllers ...Controll
 }
 
 func sourceOf(c Controller) events.Source {
-	who := &user.DefaultInfo{Name: cmp.Or(c.User, serviceaccount.MakeUsername("kube-system", c.Name+"-controller"))}
+	who := &user.DefaultInfo{Name: cmp.Or(c.User, Account(c.Name+"-controller"))}
 	if namespace, _, err := serviceaccount.SplitUsername(who.Name); err == nil {
 		who.Groups = serviceaccount.MakeGroupNames(namespace)
 	}

@@ -19,7 +19,7 @@ const (
 	// A key rests for about ten times what its plan cost, so that the changes to a
 	// thousand pods share a few plans. The cost is counted and not timed, because a
 	// busy machine would inflate a timing.
-	pausePerObject = 5 * time.Microsecond
+	pausePerObject = 15 * time.Microsecond
 	pausePerByte   = 500 * time.Nanosecond
 
 	// A write that takes this long is waiting on a webhook, and its worker is replaced.
@@ -78,12 +78,11 @@ func (r *Runner) take(ctx context.Context, j job) *turn {
 		return t
 	}
 	t.past = r.memory.begin(j)
-	var visited int
-	t.state = State{r.registry.Store.Pending(), r.registry.Catalog, now, t.past.refusals, &visited}
-	t.subject = identify(t.state.Get(j.key))
-	if t.subject != t.past.subject {
-		t.past.forgive()
+	snapshot, visited := r.registry.Store.Pending(), 0
+	if t.subject = identify(snapshot.Get(j.key)); t.subject != t.past.subject {
+		t.past = history{} // what was refused or failed may do better now
 	}
+	t.state = State{snapshot, r.registry.Catalog, now, t.past.refusals, &visited}
 
 	t.result.panicked = !r.contain(j, func() {
 		for _, action := range j.loop.Plan(t.state, j.key) {
@@ -133,7 +132,7 @@ func (t *turn) write(ctx context.Context, writes ...Write) bool {
 		return false
 	default:
 		t.log.Debug("a controller's write was refused", "controller", t.Controller, "key", t.Key.String(), "error", err)
-		t.result.refuse(Refusal{targets[0], err}, true)
+		t.result.refuse(Refusal{Target: targets[0], Err: err, Fresh: true})
 		t.Done = append(t.Done, Outcome{Action: writes[0], Before: t.state.Get(targets[0].Key), Err: err})
 		return true
 	}
@@ -160,7 +159,7 @@ func (t *turn) held(w Write, target Target) bool {
 		return true
 	}
 	if err := t.past.standing(target, t.state.Now); err != nil {
-		t.result.refuse(Refusal{target, err}, false)
+		t.result.refuse(Refusal{Target: target, Err: err})
 		return true
 	}
 	if until := t.past.repeats.until; w.BackOff && t.state.Now.Before(until) {

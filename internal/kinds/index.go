@@ -23,6 +23,9 @@ func Orphans(namespace string) store.Term { return store.Term{Index: "orphan", V
 // OnNode finds the pods bound to a node. An empty name finds those that are not bound.
 func OnNode(name string) store.Term { return store.Term{Index: "node", Value: name} }
 
+// Repelling finds the bound pods that have a required anti-affinity.
+func Repelling() store.Term { return store.Term{Index: "repelling"} }
+
 // Labelled finds the pods and EndpointSlices of a namespace that have a label.
 func Labelled(namespace, key, value string) store.Term {
 	return store.Term{Index: "label", Value: namespace + " " + key + "=" + value}
@@ -65,6 +68,10 @@ func (*Catalog) Terms(key store.Key, obj Object) []store.Term {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
 		terms = append(terms, OnNode(obj.Spec.NodeName))
+		if a := obj.Spec.Affinity; obj.Spec.NodeName != "" && a != nil && a.PodAntiAffinity != nil &&
+			len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0 {
+			terms = append(terms, Repelling())
+		}
 	case *corev1.Service:
 		terms = appendServiceTerms(terms, obj)
 	}

@@ -1,0 +1,103 @@
+package deployment
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/controller/workload"
+)
+
+const (
+	rollbackOnFailure = "wherry/rollback-on-failure"
+	// rolledBackTo holds the digest of the template that a failure went back to, for
+	// as long as that is rolling out. If it fails too, nothing further is tried.
+	rolledBackTo = "wherry/rolled-back-to"
+
+	// completed is the condition of a set whose rollout once finished.
+	completed appsv1.ReplicaSetConditionType = "wherry/Completed"
+)
+
+func (s *set) completed() bool {
+	return slices.ContainsFunc(s.Status.Conditions, func(c appsv1.ReplicaSetCondition) bool { return c.Type == completed })
+}
+
+// markCompleted records on the current set that it is a revision to return to.
+// One that never ran a pod has shown nothing.
+func (r *rollout) markCompleted() []controller.Action {
+	if r.replicas == 0 || !r.complete() || r.current.completed() {
+		return nil
+	}
+	return []controller.Action{controller.UpdateStatus(r.current.ReplicaSet, func(rs *appsv1.ReplicaSet) {
+		rs.Status.Conditions = append(slices.Clip(rs.Status.Conditions), appsv1.ReplicaSetCondition{
+			Type: completed, Status: corev1.ConditionTrue, LastTransitionTime: workload.Stamp(r.Now),
+			Reason: "RolloutComplete", Message: "Every replica became available.",
+		})
+	})}
+}
+
+// rollBack returns to an earlier template, if the rollout has failed or a client has asked.
+func (r *rollout) rollBack() []controller.Action {
+	d := r.d
+	if d.Spec.Paused {
+		return nil
+	}
+	if asked, ok := number(d.Annotations[appsv1.DeprecatedRollbackTo]); ok {
+		return []controller.Action{r.rollBackAsAsked(asked)}
+	}
+	failure := condition(&d.Status, appsv1.DeploymentProgressing)
+	if d.Annotations[rollbackOnFailure] != "true" || d.Annotations[rolledBackTo] == r.digest ||
+		failure == nil || failure.Reason != timedOut || d.Status.ObservedGeneration != d.Generation {
+		return nil
+	}
+	good := latest(r.old, (*set).completed)
+	if good == nil {
+		return nil
+	}
+	return []controller.Action{controller.Update(d, func(d *appsv1.Deployment) {
+		restore(d, good)
+		metav1.SetMetaDataAnnotation(&d.ObjectMeta, rolledBackTo, workload.Digest(&d.Spec.Template))
+	}).Then(controller.Warning(d, "RolledBack", "Rolled back to revision %d, because revision %d failed: %s", revision(good), revision(d), failure.Message))}
+}
+
+// rollBackAsAsked serves the deprecated annotation, in which 0 means the revision before.
+func (r *rollout) rollBackAsAsked(asked int64) controller.Write {
+	to := latest(r.old, func(s *set) bool { return asked == 0 || revision(s) == asked })
+	w := controller.Update(r.d, func(d *appsv1.Deployment) {
+		if delete(d.Annotations, appsv1.DeprecatedRollbackTo); to != nil {
+			restore(d, to)
+		}
+	})
+	if to == nil {
+		return w.Then(controller.Warning(r.d, "DeploymentRollbackRevisionNotFound", "Unable to find the revision to rollback to."))
+	}
+	return w.Then(controller.Normal(r.d, "DeploymentRollback", "Rolled back deployment %q to revision %d", r.d.Name, revision(to)))
+}
+
+// latest returns the set of the highest revision among those that qualify, or nil.
+func latest(sets []*set, qualifies func(*set) bool) (found *set) {
+	for _, s := range sets {
+		if qualifies(s) && (found == nil || revision(s) > revision(found)) {
+			found = s
+		}
+	}
+	return found
+}
+
+// restore gives d the template and annotations of a set. Wherry's options stay as they are.
+func restore(d *appsv1.Deployment, from *set) {
+	d.Spec.Template = *from.Spec.Template.DeepCopy()
+	delete(d.Spec.Template.Labels, hashLabel)
+	restored := func(key string) bool { return travels(key) && !strings.HasPrefix(key, "wherry/") }
+	maps.DeleteFunc(d.Annotations, func(key, _ string) bool { return restored(key) })
+	for key, value := range from.Annotations {
+		if restored(key) {
+			metav1.SetMetaDataAnnotation(&d.ObjectMeta, key, value)
+		}
+	}
+}

@@ -1,0 +1,183 @@
+// Package endpoints publishes where each Service's pods are, both as
+// EndpointSlices and as the older Endpoints.
+package endpoints
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/controller/workload"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+)
+
+// group is the endpoints that serve the same ports, and so can share a slice or a subset.
+type group struct {
+	family    discoveryv1.AddressType
+	ports     []discoveryv1.EndpointPort
+	endpoints []discoveryv1.Endpoint
+}
+
+func (g *group) signature() string {
+	parts := make([]string, len(g.ports))
+	for i, p := range g.ports {
+		parts[i] = fmt.Sprintf("%s/%s/%d/%s", ptr.Deref(p.Name, ""), ptr.Deref(p.Protocol, ""), ptr.Deref(p.Port, 0), ptr.Deref(p.AppProtocol, ""))
+	}
+	slices.Sort(parts)
+	return fmt.Sprint(g.family, parts)
+}
+
+// selects reports whether a Service's endpoints come from pods.
+func selects(svc *corev1.Service) bool {
+	return svc != nil && len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName
+}
+
+// backends returns the endpoints of a Service's pods, in order of their names.
+func backends(s controller.State, svc *corev1.Service) []*group {
+	var groups []*group
+	var numbers [][]int32 // the target ports of each group
+	family := familyOf(svc)
+	for pod := range workload.Matching(s, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector)) {
+		address := addressOf(pod, family)
+		if address == "" {
+			continue
+		}
+		targets := make([]int32, len(svc.Spec.Ports))
+		for i := range targets {
+			targets[i] = targetPort(pod, &svc.Spec.Ports[i])
+		}
+		i := slices.IndexFunc(numbers, func(n []int32) bool { return slices.Equal(n, targets) })
+		if i < 0 {
+			i, numbers, groups = len(groups), append(numbers, targets), append(groups, &group{family: family})
+			for j, p := range svc.Spec.Ports {
+				if targets[j] != 0 {
+					groups[i].ports = append(groups[i].ports, discoveryv1.EndpointPort{Name: &p.Name, Protocol: &p.Protocol, Port: &targets[j], AppProtocol: p.AppProtocol})
+				}
+			}
+		}
+		groups[i].endpoints = append(groups[i].endpoints, endpointOf(s, svc, pod, address))
+	}
+	return groups
+}
+
+func familyOf(svc *corev1.Service) discoveryv1.AddressType {
+	if len(svc.Spec.IPFamilies) > 0 {
+		return discoveryv1.AddressType(svc.Spec.IPFamilies[0])
+	}
+	return discoveryv1.AddressTypeIPv4
+}
+
+func familyOfAddress(address string) discoveryv1.AddressType {
+	if slices.Contains([]byte(address), ':') {
+		return discoveryv1.AddressTypeIPv6
+	}
+	return discoveryv1.AddressTypeIPv4
+}
+
+// addressOf returns the address at which a pod may be serving, if there is one.
+func addressOf(pod *corev1.Pod, family discoveryv1.AddressType) string {
+	if workload.Finished(pod) {
+		return ""
+	}
+	for _, ip := range pod.Status.PodIPs {
+		if familyOfAddress(ip.IP) == family {
+			return ip.IP
+		}
+	}
+	if familyOfAddress(pod.Status.PodIP) == family {
+		return pod.Status.PodIP
+	}
+	return ""
+}
+
+// targetPort returns the pod's port behind a Service's, or 0 if it has none by that name.
+func targetPort(pod *corev1.Pod, port *corev1.ServicePort) int32 {
+	if port.TargetPort.Type == intstr.Int {
+		return cmp.Or(port.TargetPort.IntVal, port.Port)
+	}
+	for p := range workload.Ports(pod) {
+		if p.Name == port.TargetPort.StrVal && p.Protocol == port.Protocol {
+			return p.ContainerPort
+		}
+	}
+	return 0
+}
+
+func endpointOf(s controller.State, svc *corev1.Service, pod *corev1.Pod, address string) discoveryv1.Endpoint {
+	serving, terminating := workload.Ready(pod), pod.DeletionTimestamp != nil
+	e := discoveryv1.Endpoint{
+		Addresses: []string{address},
+		Conditions: discoveryv1.EndpointConditions{
+			Ready: new(svc.Spec.PublishNotReadyAddresses || serving && !terminating), Serving: &serving, Terminating: &terminating,
+		},
+		TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+	}
+	if pod.Spec.Hostname != "" && pod.Spec.Subdomain == svc.Name {
+		e.Hostname = new(pod.Spec.Hostname)
+	}
+	if pod.Spec.NodeName != "" {
+		e.NodeName = new(pod.Spec.NodeName)
+	}
+	if zone := zoneOf(kinds.Nodes.Get(s, "", pod.Spec.NodeName)); zone != "" {
+		e.Zone = &zone
+	}
+	if preference := ptr.Deref(svc.Spec.TrafficDistribution, ""); preference != "" && *e.Conditions.Ready {
+		var hints discoveryv1.EndpointHints
+		if e.Zone != nil {
+			hints.ForZones, e.Hints = []discoveryv1.ForZone{{Name: *e.Zone}}, &hints
+		}
+		if e.NodeName != nil && preference == corev1.ServiceTrafficDistributionPreferSameNode {
+			hints.ForNodes, e.Hints = []discoveryv1.ForNode{{Name: *e.NodeName}}, &hints
+		}
+	}
+	return e
+}
+
+func zoneOf(node *corev1.Node) string {
+	if node == nil {
+		return ""
+	}
+	return node.Labels[corev1.LabelTopologyZone]
+}
+
+// labelsFor returns the labels that a Service passes on to what is published for it.
+func labelsFor(svc *corev1.Service, from map[string]string) map[string]string {
+	labels := maps.Collect(maps.All(from))
+	delete(labels, corev1.IsHeadlessService)
+	if svc.Spec.ClusterIP == corev1.ClusterIPNone {
+		labels[corev1.IsHeadlessService] = ""
+	}
+	return labels
+}
+
+// podChanged wakes the Services that select a pod, if they would now publish it differently.
+func podChanged(w controller.Waker, old, pod *corev1.Pod) {
+	if old != nil && pod != nil && old.Status.PodIP == pod.Status.PodIP && slices.Equal(old.Status.PodIPs, pod.Status.PodIPs) &&
+		workload.Ready(old) == workload.Ready(pod) && workload.Active(old) == workload.Active(pod) &&
+		workload.Finished(old) == workload.Finished(pod) && maps.Equal(old.Labels, pod.Labels) {
+		return
+	}
+	wakeServices(w, old)
+	wakeServices(w, pod)
+}
+
+func wakeServices(w controller.Waker, pod *corev1.Pod) {
+	if pod == nil || pod.Status.PodIP == "" && len(pod.Status.PodIPs) == 0 {
+		return
+	}
+	for label, value := range pod.Labels {
+		for svc := range kinds.Services.Find(w, kinds.Selecting(pod.Namespace, label, value)) {
+			if labels.ValidatedSetSelector(svc.Spec.Selector).Matches(labels.Set(pod.Labels)) {
+				w.Add(kinds.Services.KeyOf(svc))
+			}
+		}
+	}
+}

@@ -1,0 +1,208 @@
+// Package workload holds what the planners that manage pods have in common: the
+// states of a pod, ownership by selector, and revisions of a template.
+package workload
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// MaxPods is the most pods that one workload may ask for: as many as Kubernetes
+// supports in a whole cluster. Past it, a slip of the finger would exhaust memory.
+const MaxPods = 150_000
+
+// Finished reports whether a pod has succeeded or failed.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Active reports whether a pod counts as a replica: it is neither finished nor being deleted.
+func Active(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && !Finished(pod) }
+
+// Terminating reports whether a pod is being deleted and may still be running.
+func Terminating(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil && !Finished(pod) }
+
+// Condition returns a pod's condition of a type, or nil.
+func Condition(pod *corev1.Pod, t corev1.PodConditionType) *corev1.PodCondition {
+	for i := range pod.Status.Conditions {
+		if c := &pod.Status.Conditions[i]; c.Type == t {
+			return c
+		}
+	}
+	return nil
+}
+
+// SetCondition returns the write that gives a pod a condition.
+func SetCondition(pod *corev1.Pod, c corev1.PodCondition, now time.Time) controller.Write {
+	return controller.UpdateStatus(pod, func(pod *corev1.Pod) {
+		c.LastTransitionTime, c.ObservedGeneration = Stamp(now), pod.Generation
+		pod.Status.Conditions = slices.Clone(pod.Status.Conditions)
+		old := Condition(pod, c.Type)
+		if old == nil {
+			pod.Status.Conditions = append(pod.Status.Conditions, c)
+			return
+		}
+		if old.Status == c.Status {
+			c.LastTransitionTime = old.LastTransitionTime
+		}
+		*old = c
+	})
+}
+
+// Ready reports whether a pod's Ready condition is true.
+func Ready(pod *corev1.Pod) bool {
+	c := Condition(pod, corev1.PodReady)
+	return c != nil && c.Status == corev1.ConditionTrue
+}
+
+// Availability decides which pods are available, and notes when the next will be.
+type Availability struct {
+	Now             time.Time
+	MinReadySeconds int32
+
+	next time.Time
+}
+
+// Available reports whether an active pod has been ready for long enough.
+func (a *Availability) Available(pod *corev1.Pod) bool {
+	if !Active(pod) || !Ready(pod) {
+		return false
+	}
+	if a.MinReadySeconds == 0 {
+		return true
+	}
+	since := Condition(pod, corev1.PodReady).LastTransitionTime
+	if since.IsZero() {
+		return false
+	}
+	at := since.Add(Seconds(a.MinReadySeconds))
+	if at.After(a.Now) && (a.next.IsZero() || at.Before(a.next)) {
+		a.next = at
+	}
+	return !at.After(a.Now)
+}
+
+// Wake asks for a plan when the next of the pods that were asked about becomes available.
+func (a *Availability) Wake() []controller.Action {
+	if a.next.IsZero() {
+		return nil
+	}
+	return []controller.Action{controller.WakeAt(a.next)}
+}
+
+// NewPod returns a pod made from a template, with a generated name and owner as its controller.
+func NewPod(s controller.State, owner kinds.Object, template *corev1.PodTemplateSpec) *corev1.Pod {
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:       owner.GetNamespace(),
+			GenerateName:    owner.GetName() + "-",
+			Labels:          maps.Clone(template.Labels),
+			Annotations:     maps.Clone(template.Annotations),
+			Finalizers:      slices.Clone(template.Finalizers),
+			OwnerReferences: []metav1.OwnerReference{Reference(s, owner)},
+		},
+	}
+	template.Spec.DeepCopyInto(&pod.Spec)
+	return pod
+}
+
+// CreatePod creates a pod whose name is generated, and says so on its owner.
+func CreatePod(owner kinds.Object, pod *corev1.Pod) controller.Write {
+	return controller.Create(pod).Then(controller.Normal(owner, "SuccessfulCreate", "Created pod: "))
+}
+
+// DeletePod deletes a pod, and says so on its owner.
+func DeletePod(owner kinds.Object, pod *corev1.Pod) controller.Write {
+	return controller.DeletePod(pod).Then(controller.Normal(owner, "SuccessfulDelete", "Deleted pod: %s", pod.Name))
+}
+
+// Complaints returns warnings for the pods that owner's last plan could not create or delete.
+func Complaints(s controller.State, owner kinds.Object) []controller.Action {
+	return append(
+		s.Complain(owner, controller.Creates, kinds.Pods.Resource(), "FailedCreate", "Error creating: "),
+		s.Complain(owner, controller.Deletes, kinds.Pods.Resource(), "FailedDelete", "Error deleting: ")...)
+}
+
+// Matching yields the pods of a namespace that a selector matches, in order of name.
+// It looks only at those with the rarest label that the selector insists on.
+func Matching(s controller.State, namespace string, selector labels.Selector) iter.Seq[*corev1.Pod] {
+	candidates, fewest := kinds.Pods.List(s, namespace), s.Len()
+	requirements, satisfiable := selector.Requirements()
+	for _, r := range requirements {
+		values := r.ValuesUnsorted()
+		if op := r.Operator(); len(values) == 1 && (op == selection.Equals || op == selection.In) {
+			term := kinds.Labelled(namespace, r.Key(), values[0])
+			if n := s.Rank(store.Term{Index: term.Index, Value: term.Value + "\x00"}) - s.Rank(term); n < fewest {
+				candidates, fewest = kinds.Pods.Find(s, term), n
+			}
+		}
+	}
+	return func(yield func(*corev1.Pod) bool) {
+		if satisfiable {
+			candidates(func(pod *corev1.Pod) bool { return !selector.Matches(labels.Set(pod.Labels)) || yield(pod) })
+		}
+	}
+}
+
+// Stamp returns a time as it is stored: in whole seconds.
+func Stamp(t time.Time) metav1.Time { return metav1.NewTime(t).Rfc3339Copy() }
+
+// Seconds converts a count from a spec, holding a huge one to a century.
+func Seconds[N int32 | int64](n N) time.Duration {
+	return time.Duration(min(int64(n), 100*365*24*3600)) * time.Second
+}
+
+// SameRefusal reports whether two refusals differ at most in the first name that
+// they quote, which for a generated name is new at each attempt.
+func SameRefusal(a, b string) bool {
+	x, y := strings.SplitN(a, `"`, 3), strings.SplitN(b, `"`, 3)
+	return x[0] == y[0] && x[len(x)-1] == y[len(y)-1]
+}
+
+// Progress ranks how far an active pod has come. Those with the least are deleted first.
+func Progress(pod *corev1.Pod, a *Availability) int64 {
+	switch {
+	case a.Available(pod):
+		return 5
+	case Ready(pod):
+		return 4
+	case pod.Spec.NodeName == "":
+		return 0
+	case pod.Status.Phase == corev1.PodRunning:
+		return 3
+	case pod.Status.Phase == corev1.PodUnknown:
+		return 2
+	}
+	return 1
+}
+
+// Ports yields the ports of the containers that run as long as their pod does.
+func Ports(pod *corev1.Pod) iter.Seq[corev1.ContainerPort] {
+	return func(yield func(corev1.ContainerPort) bool) {
+		for i, containers := range [...][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+			for j := range containers {
+				c := &containers[j]
+				if i == 1 && (c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways) {
+					continue
+				}
+				for _, port := range c.Ports {
+					if !yield(port) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
