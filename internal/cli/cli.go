@@ -56,6 +56,7 @@ func newRoot() *cobra.Command {
 	root.AddGroup(&cobra.Group{ID: clusterGroup, Title: "Run a cluster:"}, &cobra.Group{ID: workloadGroup, Title: "Manage workloads, on any Kubernetes:"})
 	root.AddCommand(
 		newUp(),
+		newDemo(),
 		newVersion(),
 	)
 	root.AddCommand(machineCommands()...)
