@@ -7,9 +7,11 @@ import (
 	"iter"
 	"slices"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -32,6 +34,8 @@ func Admit(_ context.Context, w *registry.Write) error {
 		return nil
 	}
 	switch obj := w.New.(type) {
+	case *certificatesv1.CertificateSigningRequest:
+		recordRequester(&obj.Spec, w.User)
 	case *corev1.Node:
 		taint := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
 		if !slices.ContainsFunc(obj.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
@@ -77,4 +81,12 @@ func defaultClass[T kinds.Object](classes iter.Seq[T], annotations ...string) *s
 		return nil
 	}
 	return ptr.To(newest.GetName())
+}
+
+// recordRequester says who asks for a certificate, whatever the client claimed.
+func recordRequester(s *certificatesv1.CertificateSigningRequestSpec, u user.Info) {
+	s.Username, s.UID, s.Groups, s.Extra = u.GetName(), u.GetUID(), u.GetGroups(), map[string]certificatesv1.ExtraValue{}
+	for key, values := range u.GetExtra() {
+		s.Extra[key] = values
+	}
 }
