@@ -5,7 +5,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -88,8 +87,6 @@ type Write struct {
 	// Old is nil for a Create, and New for a Delete. Both are of the request's kind.
 	// A mutating step may edit or replace New; nothing may edit Old.
 	Old, New kinds.Object
-	// Options, for a Connect, describe the connection. Old and New are nil then.
-	Options runtime.Object
 	// State is what the write was prepared from.
 	State *store.Snapshot
 

@@ -3,13 +3,12 @@ package registry
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/registry/ownership"
 )
 
 func (r *Registry) prepareUpdate(ctx context.Context, w *Write) (err error) {
@@ -170,16 +169,8 @@ func settle(w *Write) {
 // all undone by defaults or admission has moved that and nothing else.
 func sameButForTimes(obj, old kinds.Object) bool {
 	managed, before := obj.GetManagedFields(), old.GetManagedFields()
-	if len(managed) != len(before) {
+	if !ownership.Same(managed, before) {
 		return false
-	}
-	for _, entry := range managed {
-		if !slices.ContainsFunc(before, func(b metav1.ManagedFieldsEntry) bool {
-			return b.Manager == entry.Manager && b.Operation == entry.Operation && b.Subresource == entry.Subresource &&
-				b.APIVersion == entry.APIVersion && b.FieldsV1.Equal(*entry.FieldsV1)
-		}) {
-			return false
-		}
 	}
 	obj.SetManagedFields(before)
 	same := kinds.Equal(obj, old)

@@ -17,10 +17,11 @@ import (
 // Tracker records ownership for the kinds of one cluster.
 type Tracker struct {
 	catalog *kinds.Catalog
+	recent  recentSets
 }
 
 // NewTracker returns a tracker for the kinds in catalog.
-func NewTracker(catalog *kinds.Catalog) *Tracker { return &Tracker{catalog} }
+func NewTracker(catalog *kinds.Catalog) *Tracker { return &Tracker{catalog: catalog} }
 
 // Update gives manager the fields in which obj differs from live, which is nil for
 // a new object.
@@ -31,7 +32,9 @@ func (t *Tracker) Update(k *kinds.Kind, subresource string, live, obj kinds.Obje
 	if live == nil {
 		live = k.New()
 	}
-	t.merge(k, subresource, live, obj, manager)
+	if !t.direct(k, subresource, live, obj, manager, now) {
+		t.merge(k, subresource, live, obj, manager)
+	}
 }
 
 // merge is Update by way of the general merge library.
@@ -73,24 +76,32 @@ func (t *Tracker) fieldManager(k *kinds.Kind, subresource string) (*managedfield
 	return managedfields.NewDefaultCRDFieldManager(v, v, v, v, k.GVK(), k.GroupVersion, subresource, ownable)
 }
 
-// ownableFields leaves out what a write through the subresource cannot change.
-func ownableFields(k *kinds.Kind, subresource string) fieldpath.Filter {
-	without := func(field string) fieldpath.Filter {
-		return fieldpath.NewExcludeSetFilter(fieldpath.NewSet(fieldpath.MakePathOrDie(field)))
-	}
+// unownable says what a write through a subresource cannot change, and so cannot
+// take: one top-level field, or everything outside one path.
+func unownable(k *kinds.Kind, subresource string) (field string, outside []string) {
 	switch sub := k.Subresource(subresource); {
 	case subresource == "status":
-		return without("spec")
+		return "spec", nil
 	case sub != nil && sub.Owns != nil:
-		var path []any
-		for _, field := range sub.Owns {
-			path = append(path, field)
-		}
-		return fieldpath.NewIncludeMatcherFilter(fieldpath.MakePrefixMatcherOrDie(path...))
+		return "", sub.Owns
 	case k.Subresource("status") != nil:
-		return without("status")
+		return "status", nil
 	}
-	return nil
+	return "", nil
+}
+
+func ownableFields(k *kinds.Kind, subresource string) fieldpath.Filter {
+	field, outside := unownable(k, subresource)
+	if field != "" {
+		return fieldpath.NewExcludeSetFilter(fieldpath.NewSet(fieldpath.MakePathOrDie(field)))
+	} else if outside == nil {
+		return nil
+	}
+	var path []any
+	for _, name := range outside {
+		path = append(path, name)
+	}
+	return fieldpath.NewIncludeMatcherFilter(fieldpath.MakePrefixMatcherOrDie(path...))
 }
 
 // versions answers the merge library's questions about the versions of one kind.

@@ -1,0 +1,157 @@
+package ownership
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/randfill"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
+)
+
+// filler draws from few values, so that two objects often share keys.
+func filler(rng *rand.Rand) *randfill.Filler {
+	return randfill.New().RandSource(rng).NilChance(0.45).NumElements(0, 2).MaxDepth(9).Funcs(
+		func(s *string, c randfill.Continue) { *s = fmt.Sprint("s", c.Intn(12)) },
+		func(n *int32, c randfill.Continue) { *n = int32(c.Intn(120)) },
+		func(q *resource.Quantity, c randfill.Continue) {
+			*q = resource.MustParse([]string{"1", "1000m", "2Gi"}[c.Intn(3)])
+		},
+		func(t *metav1.Time, c randfill.Continue) { *t = metav1.Unix(int64(c.Intn(2)), int64(c.Intn(2))) },
+		func(v *intstr.IntOrString, c randfill.Continue) { *v = intstr.FromInt(c.Intn(3)) },
+		func(*runtime.RawExtension, randfill.Continue) {},
+		func(*metav1.TypeMeta, randfill.Continue) {},
+		func(*[]metav1.ManagedFieldsEntry, randfill.Continue) {},
+	)
+}
+
+// mutate refills a few parts of v, at any depth.
+func mutate(v reflect.Value, rng *rand.Rand, f *randfill.Filler) {
+	switch {
+	case !v.CanSet():
+	case rng.Intn(12) == 0:
+		f.Fill(v.Addr().Interface())
+	case v.Kind() == reflect.Pointer && !v.IsNil():
+		mutate(v.Elem(), rng, f)
+	case v.Kind() == reflect.Slice && v.Len() > 0:
+		mutate(v.Index(rng.Intn(v.Len())), rng, f)
+	case v.Kind() == reflect.Struct && !reflect.PointerTo(v.Type()).Implements(reflect.TypeFor[json.Marshaler]()):
+		for i := range v.NumField() {
+			mutate(v.Field(i), rng, f)
+		}
+	}
+}
+
+// asSent evens out what JSON cannot tell apart, and the library can.
+func asSent(t *testing.T, k *kinds.Kind, obj kinds.Object) kinds.Object {
+	sent := k.New()
+	data, err := json.Marshal(obj)
+	if err := errors.Join(err, json.Unmarshal(data, sent)); err != nil {
+		t.Fatal(err)
+	}
+	return sent
+}
+
+func owners(t *testing.T, obj kinds.Object) map[string]any {
+	byManager := map[string]any{}
+	for _, e := range obj.GetManagedFields() {
+		var fields any
+		if err := json.Unmarshal(e.FieldsV1.GetRawBytes(), &fields); err != nil {
+			t.Fatalf("%v: %s", err, e.FieldsV1)
+		}
+		byManager[fmt.Sprint(e.Manager, e.Operation, e.Subresource, e.APIVersion, e.FieldsType, e.Time != nil)] = fields
+	}
+	return byManager
+}
+
+func TestDirectAgreesWithTheLibrary(t *testing.T) {
+	all := builtin.All()
+	tracker := NewTracker(kinds.NewCatalog(all))
+	for _, k := range all {
+		if k.Name == "CustomResourceDefinition" {
+			continue // random JSON schemas do not encode
+		}
+		t.Run(k.GVK().String(), func(t *testing.T) {
+			compared := 0
+			for seed := range int64(20) {
+				rng := rand.New(rand.NewSource(seed))
+				f := filler(rng)
+				live := k.New()
+				for step := range 5 {
+					obj := live.DeepCopyObject().(kinds.Object)
+					obj.SetManagedFields(nil)
+					for range 1 + 3*(1-min(step, 1)) {
+						for _, part := range reflect.ValueOf(obj).Elem().Fields() {
+							mutate(part, rng, f)
+						}
+					}
+					obj.SetUID("")
+					obj = asSent(t, k, obj)
+					subresource := ""
+					if step > 0 && k.Subresource("status") != nil && rng.Intn(3) == 0 {
+						subresource = "status"
+					}
+					manager := fmt.Sprint("m", rng.Intn(3))
+					want := obj.DeepCopyObject().(kinds.Object)
+					tracker.merge(k, subresource, live, want, manager)
+					if tracker.direct(k, subresource, live, obj, manager, metav1.NewTime(time.Now())) {
+						compared++
+						if diff := cmp.Diff(owners(t, want), owners(t, obj)); diff != "" {
+							t.Fatalf("seed %d, step %d (-library +direct):\n%s", seed, step, diff)
+						}
+					}
+					live = want
+				}
+			}
+			if compared < 10 {
+				t.Errorf("only %d of 100 writes took the direct way", compared)
+			}
+		})
+	}
+}
+
+func FuzzParseFieldSet(f *testing.F) {
+	f.Add([]byte(`{"f:spec":{".":{},"f:ports":{"k:{\"port\":80}":{}}},"f:a":{}}`))
+	f.Add([]byte(`{"f:a\`))
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		set, ok := parseFieldSet(raw)
+		if !ok {
+			return
+		}
+		if again, ok := parseFieldSet(set.appendTo(nil)); !ok || len(again.children) != len(set.children) {
+			t.Errorf("%s does not survive being written and read", raw)
+		}
+	})
+}
+
+func BenchmarkNewPod(b *testing.B) {
+	catalog := kinds.NewCatalog(builtin.All())
+	tracker, k := NewTracker(catalog), catalog.ByResource("pods")
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "web", Labels: map[string]string{"app": "web"}},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "web", Image: "web:1", Ports: []corev1.ContainerPort{{ContainerPort: 80}}}}},
+	}
+	k.Default(pod)
+	b.Run("direct", func(b *testing.B) {
+		for b.Loop() {
+			tracker.Update(k, "", nil, kinds.Shallow(pod), "m", metav1.Time{})
+		}
+	})
+	b.Run("library", func(b *testing.B) {
+		for b.Loop() {
+			tracker.merge(k, "", k.New(), kinds.Shallow(pod), "m")
+		}
+	})
+}
