@@ -12,6 +12,8 @@ import (
 	"k8s.io/component-helpers/auth/rbac/validation"
 
 	"github.com/wherry-k8s/wherry/internal/auth/rbac"
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/controller/volume"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/registry"
 )
@@ -20,7 +22,7 @@ const manager = "kube-apiserver"
 
 // bootstrap creates whichever of a cluster's standard objects are missing. It
 // calls no webhook, since none could answer yet.
-func (p *Plane) bootstrap(ctx context.Context) error {
+func (p *Plane) bootstrap(ctx context.Context, running []controller.Controller) error {
 	reg := *p.Registry
 	reg.Admission = registry.Admission{Enforce: p.Registry.Admission.Enforce}
 
@@ -31,7 +33,13 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, obj := range slices.Concat(p.standardObjects(), rbac.Defaults(), []kinds.Object{service}) {
+	objects := slices.Concat(p.standardObjects(), rbac.Defaults(), []kinds.Object{service})
+	// The default StorageClass is made once, so that an administrator can remove it.
+	fresh := kinds.Namespaces.Get(p.Store.Pending(), "", metav1.NamespaceDefault) == nil
+	if fresh && slices.ContainsFunc(running, func(c controller.Controller) bool { return c.Name == volume.New().Name }) {
+		objects = slices.Insert(objects, 0, kinds.Object(volume.DefaultClass()))
+	}
+	for _, obj := range objects {
 		k := reg.Catalog.Of(obj)
 		req := registry.Request{Verb: registry.Create, Object: obj, Manager: manager}
 		if stored := p.Store.Pending().Get(k.KeyOf(obj)); stored != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/controller/aggregation"
+	"github.com/wherry-k8s/wherry/internal/controller/all"
 	"github.com/wherry-k8s/wherry/internal/controller/loadbalancer"
 	"github.com/wherry-k8s/wherry/internal/controller/quota"
 	"github.com/wherry-k8s/wherry/internal/controller/volume"
@@ -14,7 +15,11 @@ import (
 
 // controllers returns every controller that can be switched off. CheckNames calls it on an empty Plane.
 func (p *Plane) controllers() []controller.Controller {
-	return []controller.Controller{aggregation.New(), loadbalancer.New(), quota.New(), volume.New()}
+	var cfg all.Config
+	if p.Authority != nil {
+		cfg.RootCA = p.Authority.Cert
+	}
+	return append(all.Controllers(cfg), aggregation.New(), loadbalancer.New(), quota.New(), volume.New())
 }
 
 // CheckNames refuses a selection that names an unknown controller.
@@ -26,9 +31,9 @@ func CheckNames(selection []string) error {
 // Select returns the controllers that a selection asks for: "*" is all of them,
 // "none" is none, a name adds one and "-name" leaves one out. A selection that
 // adds nothing starts from all.
-func Select(all []controller.Controller, selection []string) ([]controller.Controller, error) {
+func Select(known []controller.Controller, selection []string) ([]controller.Controller, error) {
 	var names []string
-	for _, c := range all {
+	for _, c := range known {
 		names = append(names, c.Name)
 	}
 	adds := false
@@ -41,7 +46,7 @@ func Select(all []controller.Controller, selection []string) ([]controller.Contr
 		adds = adds || !removes
 	}
 	everything := !adds || slices.Contains(selection, "*")
-	return slices.DeleteFunc(all, func(c controller.Controller) bool {
+	return slices.DeleteFunc(known, func(c controller.Controller) bool {
 		return slices.Contains(selection, "-"+c.Name) || !everything && !slices.Contains(selection, c.Name)
 	}), nil
 }

@@ -78,7 +78,7 @@ func (p *Plane) start(ctx context.Context) error {
 		return err
 	}
 	p.Registry.Admission = p.admission()
-	if err := p.bootstrap(ctx); err != nil {
+	if err := p.bootstrap(ctx, controllers); err != nil {
 		return err
 	}
 	p.Runner = controller.NewRunner(p.Registry, p.cfg.Log, append(controllers, p.apiService())...)
