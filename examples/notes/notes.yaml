@@ -50,6 +50,7 @@ spec:
           readinessProbe:
             httpGet: {path: /ready, port: http}
             periodSeconds: 1
+            timeoutSeconds: 10
 ---
 apiVersion: v1
 kind: Service
@@ -93,6 +94,7 @@ spec:
           readinessProbe:
             httpGet: {path: /ready, port: http}
             periodSeconds: 1
+            timeoutSeconds: 10
           volumeMounts:
             - {name: data, mountPath: /data}
       volumes:

@@ -14,7 +14,7 @@ import (
 )
 
 // serve answers HTTP and UDP on port 8080 with its version and host name, an
-// HTTP request after 20 ms. Other paths have it use the pod's network.
+// HTTP request after 20 ms. Other paths are slower, or use the pod's network.
 func serve() error {
 	host, err := os.Hostname()
 	if err != nil {
@@ -44,6 +44,10 @@ func serve() error {
 	}
 	handle("/", func(*http.Request, string) (string, error) {
 		time.Sleep(20 * time.Millisecond)
+		return identity, nil
+	})
+	handle("/slow", func(*http.Request, string) (string, error) {
+		time.Sleep(500 * time.Millisecond)
 		return identity, nil
 	})
 	handle("/client", func(r *http.Request, _ string) (string, error) { return r.Header.Get("X-Forwarded-For"), nil })
