@@ -13,7 +13,7 @@ import (
 )
 
 // machineCommands are the commands that need Linux.
-func machineCommands() []*cobra.Command { return nil }
+func machineCommands() []*cobra.Command { return []*cobra.Command{newImage(), newReset()} }
 
 // containerNode checks that this machine can run containers, and returns its node.
 // An empty dataDir means that nothing is to outlast the server.

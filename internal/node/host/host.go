@@ -35,7 +35,7 @@ import (
 // What the node keeps in a data directory.
 const (
 	nodeDir   = "node"
-	imageDir  = "images"
+	imageDir  = "node/images"
 	volumeDir = "volumes"
 )
 
@@ -137,19 +137,35 @@ func Reset(dataDir string) error {
 	if err != nil {
 		return err
 	}
-	dir := filepath.Join(dataDir, nodeDir)
-	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) { // else it never ran containers
-		if os.Geteuid() != 0 {
-			return errors.New("removing containers needs root: run with sudo")
-		}
-		if err := network.Reset(dataDir); err != nil {
-			return err
-		}
-		if err := oci.Reset(dir); err != nil {
-			return err
+	if !Exists(dataDir) {
+		return nil
+	}
+	if os.Geteuid() != 0 {
+		return errors.New("removing containers needs root: run with sudo")
+	}
+	dir, volumeRoot := filepath.Join(dataDir, nodeDir), filepath.Join(dataDir, volumeDir)
+	if err := network.Reset(dataDir); err != nil {
+		return err
+	}
+	if err := oci.Reset(dir); err != nil {
+		return err
+	}
+	entries, _ := os.ReadDir(volumeRoot)
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), "pvc-") {
+			err = errors.Join(err, volumes.RemoveProvisioned(volumeRoot, filepath.Join(volumeRoot, e.Name())))
 		}
 	}
-	return volumes.RemoveAll(filepath.Join(dataDir, imageDir), filepath.Join(dataDir, volumeDir), dir)
+	if _ = unix.Rmdir(volumeRoot); err != nil { // it may be a disk of its own
+		return err
+	}
+	return volumes.RemoveAll(dir)
+}
+
+// Exists reports whether a node has kept anything in a data directory.
+func Exists(dataDir string) bool {
+	_, err := os.Lstat(filepath.Join(dataDir, imageDir, "layers"))
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // resolve returns the one name by which the kernel knows a directory.

@@ -25,10 +25,11 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"golang.org/x/sys/unix"
+
+	"github.com/wherry-k8s/wherry/internal/atomicfile"
 )
 
-// IndexFile is the file in a store's directory that is replaced when its images change.
-const IndexFile = "index.json"
+const indexFile = "index.json"
 
 // ErrInvalidName marks a name that is not an image reference.
 var ErrInvalidName = errors.New("invalid reference format")
@@ -113,7 +114,7 @@ func Open(dir string) (*Store, error) {
 	return &Store{dir: dir, unpacking: map[string]chan struct{}{}}, nil
 }
 
-// Dir returns the store's directory.
+// Dir returns the store's directory, into which a file is renamed whenever the images change.
 func (s *Store) Dir() string { return s.dir }
 
 // LayerDir returns the directory of an unpacked layer.
@@ -121,7 +122,7 @@ func (s *Store) LayerDir(layer string) string { return filepath.Join(s.dir, "lay
 
 // List returns the images, oldest first.
 func (s *Store) List() ([]Image, error) {
-	path := filepath.Join(s.dir, IndexFile)
+	path := filepath.Join(s.dir, indexFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -249,16 +250,7 @@ func (s *Store) edit(change func([]Image) ([]Image, error)) error {
 	if err != nil || string(after) == string(before) {
 		return err
 	}
-	path := filepath.Join(s.dir, IndexFile)
-	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(after)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
+	if err := atomicfile.Write(filepath.Join(s.dir, indexFile), after); err != nil {
 		return err
 	}
 	dir, err := os.Open(s.dir)
