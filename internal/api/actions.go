@@ -5,6 +5,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,6 +30,7 @@ func (s *Server) actionEndpoints() []Endpoint {
 	return []Endpoint{
 		bindings,
 		action("pods/binding", core.WithKind("Binding"), s.serveBinding),
+		action("pods/eviction", policyv1.SchemeGroupVersion.WithKind("Eviction"), s.serveEviction),
 		action("serviceaccounts/token", authenticationv1.SchemeGroupVersion.WithKind("TokenRequest"), s.serveToken),
 		{GroupVersion: core, Serve: serveComponents, APIResource: metav1.APIResource{
 			Name: "componentstatuses", SingularName: "componentstatus", Kind: "ComponentStatus", ShortNames: []string{"cs"}, Verbs: []string{"get", "list"},
@@ -72,6 +74,17 @@ func (s *Server) serveBinding(c *Call) error {
 		return err
 	}
 	if _, err := s.Registry.Do(c.Context(), req); err != nil {
+		return err
+	}
+	return c.replyDone()
+}
+
+func (s *Server) serveEviction(c *Call) error {
+	req, err := c.decodeAction(policyv1.SchemeGroupVersion.WithKind("Eviction"), &policyv1.Eviction{})
+	if err != nil {
+		return err
+	}
+	if err := s.Evict(c.Context(), s.Registry, req); err != nil {
 		return err
 	}
 	return c.replyDone()

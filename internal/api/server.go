@@ -32,6 +32,8 @@ type Config struct {
 	Tokens    *tokens.Issuer
 	ClientCAs *x509.CertPool
 	Authorize func(store.Reader, authorizer.Attributes) (allowed bool, reason string)
+	// Evict carries out the Eviction in a request.
+	Evict func(context.Context, *registry.Registry, registry.Request) error
 	// Endpoints are served besides the catalog's kinds and the server's own endpoints.
 	Endpoints []Endpoint
 	Log       *slog.Logger

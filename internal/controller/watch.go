@@ -31,6 +31,11 @@ func (w Waker) Add(key store.Key) { w.runner.queue.Add(job{w.loop, key}) }
 // AddAt has key planned no later than at. Any plan cancels this, and so must ask again.
 func (w Waker) AddAt(key store.Key, at time.Time) { w.runner.queue.AddAt(job{w.loop, key}, at) }
 
+// AddAfter is AddAt for a time from now.
+func (w Waker) AddAfter(key store.Key, d time.Duration) {
+	w.AddAt(key, w.runner.registry.Clock.Now().Add(d))
+}
+
 // AddAll has every object of a resource planned. An empty namespace means all.
 func (w Waker) AddAll(resource, namespace string) {
 	for obj := range w.List(resource, namespace) {

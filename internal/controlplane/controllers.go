@@ -17,7 +17,7 @@ import (
 func (p *Plane) controllers() []controller.Controller {
 	var cfg all.Config
 	if p.Authority != nil {
-		cfg.RootCA = p.Authority.Cert
+		cfg.RootCA, cfg.Sign = p.Authority.Cert, p.Tokens.ForSecret
 	}
 	return append(all.Controllers(cfg), aggregation.New(), loadbalancer.New(), quota.New(), volume.New())
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/auth/tokens"
 	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/controller/disruption"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -93,7 +94,8 @@ func (p *Plane) API(endpoints ...api.Endpoint) *api.Server {
 		trusted.AddCert(ca)
 	}
 	return api.New(api.Config{
-		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: rbac.Authorize, Endpoints: endpoints, Log: p.cfg.Log,
+		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: rbac.Authorize,
+		Evict: disruption.Evict, Endpoints: endpoints, Log: p.cfg.Log,
 	})
 }
 

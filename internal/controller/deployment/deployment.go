@@ -7,13 +7,11 @@ package deployment
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/controller/workload"
@@ -102,7 +100,7 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 func survey(s controller.State, d *appsv1.Deployment, sets []*appsv1.ReplicaSet) *rollout {
 	r := &rollout{State: s, d: d, digest: workload.Digest(&d.Spec.Template), replicas: int64(*d.Spec.Replicas)}
 	if bounds := d.Spec.Strategy.RollingUpdate; bounds != nil {
-		r.surge, r.unavailable = share(bounds.MaxSurge, r.replicas, true), share(bounds.MaxUnavailable, r.replicas, false)
+		r.surge, r.unavailable = workload.Share(bounds.MaxSurge, r.replicas, true), workload.Share(bounds.MaxUnavailable, r.replicas, false)
 		if r.surge == 0 && r.unavailable == 0 {
 			r.unavailable = 1
 		}
@@ -135,12 +133,6 @@ func survey(s controller.State, d *appsv1.Deployment, sets []*appsv1.ReplicaSet)
 		r.old = slices.Delete(r.old, i, i+1)
 	}
 	return r
-}
-
-// share resolves a number or a percentage of total.
-func share(value *intstr.IntOrString, total int64, roundUp bool) int64 {
-	n, _ := intstr.GetScaledValueFromIntOrPercent(value, int(total), roundUp) // validation has read it
-	return min(max(int64(n), 0), math.MaxInt32)
 }
 
 // all returns the old sets and then the current one.

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/wherry-k8s/wherry/internal/controller/workload"
 )
 
 // request is what a pod asks of a node. It serves every pod of the same class.
@@ -59,26 +61,10 @@ func (c *cluster) read(pod *corev1.Pod, class string) *request {
 		if terms := a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution; len(terms) > 0 {
 			r.preferred, _ = nodeaffinity.NewPreferredSchedulingTerms(terms) // one that cannot be read is no preference
 		}
-		r.only = c.byName[NamedNode(pod)]
+		r.only = c.byName[workload.NamedNode(pod)]
 	}
 	r.topology = c.readTopology(r)
 	return r
-}
-
-// NamedNode returns the one node that a pod's affinity names, if it names one.
-func NamedNode(pod *corev1.Pod) string {
-	a := pod.Spec.Affinity
-	if a == nil || a.NodeAffinity == nil || a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return ""
-	}
-	if terms := a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms; len(terms) == 1 {
-		for _, field := range terms[0].MatchFields {
-			if field.Key == metav1.ObjectNameField && field.Operator == corev1.NodeSelectorOpIn && len(field.Values) == 1 {
-				return field.Values[0]
-			}
-		}
-	}
-	return ""
 }
 
 func (r *request) selects(n *node) bool {

@@ -5,6 +5,7 @@ package workload
 import (
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -205,4 +207,16 @@ func Ports(pod *corev1.Pod) iter.Seq[corev1.ContainerPort] {
 			}
 		}
 	}
+}
+
+// Share resolves a number, or a percentage of total. Nil is 0.
+func Share[N int | int32 | int64](value *intstr.IntOrString, total N, roundUp bool) N {
+	n, _ := intstr.GetScaledValueFromIntOrPercent(value, int(total), roundUp) // validation has read it
+	return N(min(max(n, 0), math.MaxInt32))
+}
+
+// Disrupt deletes a pod, having first told its owner that the pod is not at fault.
+func Disrupt(pod *corev1.Pod, reason, message string, now time.Time) (mark, deletion controller.Write) {
+	condition := corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reason, Message: message}
+	return SetCondition(pod, condition, now), controller.DeletePod(pod)
 }

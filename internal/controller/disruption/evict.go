@@ -1,0 +1,95 @@
+package disruption
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/controller/workload"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/registry"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+const evicted = "EvictionByEvictionAPI"
+
+// Evict admits the Eviction in req.Object and deletes its pod, or refuses with 429
+// if a budget forbids it. The budget is worked out from the pods inside the
+// deletion's transaction, so no number of concurrent evictions can overspend it.
+func Evict(ctx context.Context, reg *registry.Registry, req registry.Request) error {
+	req.Verb, req.Subresource = registry.Create, "eviction"
+	req.Kind, req.Namespace, req.Name = reg.Catalog.ByResource(kinds.Pods.Resource()), req.Object.GetNamespace(), req.Object.GetName()
+	w := &registry.Write{Request: req, New: req.Object}
+	if err := reg.Admit(ctx, w); err != nil {
+		return err
+	}
+	options := ptr.Deref(w.New.(*policyv1.Eviction).DeleteOptions, metav1.DeleteOptions{})
+	deletion := registry.Request{
+		Verb: registry.Delete, Kind: req.Kind, Namespace: req.Namespace, Name: req.Name, User: req.User, Warn: req.Warn,
+		DeleteOptions: options, DryRun: req.DryRun || len(options.DryRun) > 0,
+		Require: func(now store.Reader) error {
+			return permit(controller.State{Snapshot: now.(*store.Tx).Snapshot, Catalog: reg.Catalog}, kinds.Pods.Get(now, req.Namespace, req.Name))
+		},
+	}
+	// The pod is marked before it is deleted, or its Job could see it fail and not know why.
+	mark := func(require func(store.Reader) error, edit func(*corev1.Pod) kinds.Object) error {
+		_, err := reg.Do(ctx, registry.Request{
+			Verb: registry.Update, Kind: req.Kind, Namespace: req.Namespace, Name: req.Name, Verbatim: true, Require: require, DryRun: deletion.DryRun,
+			Edit: func(pod kinds.Object) (kinds.Object, error) { return edit(pod.(*corev1.Pod)), nil },
+		})
+		return err
+	}
+	if err := mark(deletion.Require, func(pod *corev1.Pod) kinds.Object {
+		marked, _ := workload.Disrupt(pod, evicted, "Eviction API: evicting", reg.Clock.Now())
+		return marked.Object
+	}); err != nil {
+		return err
+	}
+	_, err := reg.Do(ctx, deletion)
+	if err != nil {
+		_ = mark(nil, unmarked) // the refusal is what the client must hear
+	}
+	return err
+}
+
+func unmarked(pod *corev1.Pod) kinds.Object {
+	if pod = pod.DeepCopy(); pod.DeletionTimestamp == nil {
+		pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == evicted })
+	}
+	return pod
+}
+
+// permit refuses an eviction that the pod's budget has no room for.
+func permit(s controller.State, pod *corev1.Pod) error {
+	budgets := covering(s, pod)
+	if len(budgets) == 0 || !workload.Active(pod) || pod.Status.Phase == corev1.PodPending {
+		return nil
+	}
+	if len(budgets) > 1 {
+		return &apierrors.StatusError{ErrStatus: metav1.Status{
+			Status: metav1.StatusFailure, Code: http.StatusInternalServerError,
+			Message: "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.",
+		}}
+	}
+	budget := budgets[0]
+	status, err := assess(s, budget)
+	met := status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy
+	if status.DisruptionsAllowed > 0 || !healthy(pod) && (met || ptr.Deref(budget.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow) {
+		return nil
+	}
+	why := fmt.Sprintf("The disruption budget %s needs %d healthy pods and has %d currently", budget.Name, status.DesiredHealthy, status.CurrentHealthy)
+	if err != nil {
+		why = fmt.Sprintf("The disruption budget %s does not allow evicting pods currently because it failed sync: %v", budget.Name, err)
+	}
+	refusal := apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
+	refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: policyv1.DisruptionBudgetCause, Message: why}}
+	return refusal
+}

@@ -1,0 +1,171 @@
+// Package restart rolls a workload's pods when a ConfigMap or Secret that they use
+// changes, if the workload asks for that.
+//
+// What it last saw is noted on the workload and not in its template, so that going
+// back to an earlier template does not look like another change.
+package restart
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/controller/workload"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+const (
+	option = "wherry/restart-on-config-change"
+	// restartedFor is the annotation of the template whose change starts the rollout.
+	restartedFor = "wherry/restarted-for"
+)
+
+// New returns the controller. Its keys are Deployments, StatefulSets and DaemonSets.
+func New() controller.Controller {
+	resources := []string{kinds.Deployments.Resource(), kinds.StatefulSets.Resource(), kinds.DaemonSets.Resource()}
+	configChanged := func(w controller.Waker, c *store.Change) {
+		for _, resource := range resources {
+			for obj := range w.List(resource, c.Key.Namespace) {
+				if asks(obj) {
+					w.Add(store.Key{Resource: resource, Namespace: c.Key.Namespace, Name: obj.GetName()})
+				}
+			}
+		}
+	}
+	watches := []controller.Watch{{Resource: kinds.ConfigMaps.Resource(), Wake: configChanged}, {Resource: kinds.Secrets.Resource(), Wake: configChanged}}
+	for _, resource := range resources {
+		watches = append(watches, controller.Watch{Resource: resource, Wake: func(w controller.Waker, c *store.Change) {
+			if c.New != nil && (asks(c.New) || c.New.GetAnnotations()[workload.ConfigSeen] != "") {
+				w.Add(c.Key)
+			}
+		}})
+	}
+	return controller.Controller{Name: "config-restart", Manager: "wherry-config-restart", Watches: watches, Plan: Plan}
+}
+
+func asks(obj kinds.Object) bool { return obj.GetAnnotations()[option] == "true" }
+
+// Plan notes the state of a workload's configuration, and starts a rollout if that has changed.
+func Plan(s controller.State, key store.Key) []controller.Action {
+	obj := s.Get(key)
+	if obj == nil || workload.Leaving(s, obj) {
+		return nil
+	}
+	var before map[string]string
+	noted := obj.GetAnnotations()[workload.ConfigSeen]
+	_ = json.Unmarshal([]byte(noted), &before) // a garbled note is begun again
+	seen := map[string]string{}
+	var changed []string
+	if asks(obj) {
+		for source, optional := range sources(&templateOf(obj).Spec) {
+			name := strings.TrimSuffix(source.Resource, "s") + "/" + source.Name
+			source.Namespace = key.Namespace
+			switch config := s.Get(source); {
+			case config != nil || optional:
+				seen[name] = digest(config)
+			case before[name] != "":
+				seen[name] = before[name] // no pod could start without it
+			}
+			if before[name] != "" && before[name] != seen[name] {
+				changed = append(changed, name)
+			}
+		}
+	}
+	if maps.Equal(seen, before) {
+		return nil
+	}
+
+	note, _ := json.Marshal(seen)
+	annotations := labels.Merge(obj.GetAnnotations(), labels.Set{workload.ConfigSeen: string(note)})
+	if len(seen) == 0 {
+		delete(annotations, workload.ConfigSeen)
+	}
+	if len(changed) == 0 { // by way of the status, which leaves the generation alone
+		return []controller.Action{controller.UpdateStatus(obj, func(obj kinds.Object) { obj.SetAnnotations(annotations) })}
+	}
+	slices.Sort(changed)
+	what := strings.Join(changed, ", ")
+	return []controller.Action{controller.Update(obj, func(obj kinds.Object) {
+		obj.SetAnnotations(annotations)
+		metav1.SetMetaDataAnnotation(&templateOf(obj).ObjectMeta, restartedFor, fmt.Sprintf("%s in generation %d", what, obj.GetGeneration()+1))
+	}).Then(controller.Normal(obj, "ConfigChanged", "Restarting pods, because %s changed", what))}
+}
+
+func templateOf(obj kinds.Object) *corev1.PodTemplateSpec {
+	switch obj := obj.(type) {
+	case *appsv1.StatefulSet:
+		return &obj.Spec.Template
+	case *appsv1.DaemonSet:
+		return &obj.Spec.Template
+	}
+	return &obj.(*appsv1.Deployment).Spec.Template
+}
+
+// digest stands for the data of a ConfigMap or Secret. A Secret's is salted with its
+// UID, so that those who may read only the workload cannot test guesses at it.
+func digest(config kinds.Object) string {
+	var data []byte
+	switch config := config.(type) {
+	case *corev1.ConfigMap:
+		data, _ = (&corev1.ConfigMap{Data: config.Data, BinaryData: config.BinaryData}).Marshal()
+	case *corev1.Secret:
+		data, _ = (&corev1.Secret{ObjectMeta: metav1.ObjectMeta{UID: config.UID}, Data: config.Data}).Marshal()
+	default:
+		return "absent"
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(data))
+}
+
+// sources returns the ConfigMaps and Secrets that a pod's containers read, and whether each is optional.
+func sources(spec *corev1.PodSpec) map[store.Key]bool {
+	found := map[store.Key]bool{}
+	add := func(key store.Key, optional *bool) {
+		soFar, known := found[key]
+		found[key] = ptr.Deref(optional, false) && (soFar || !known)
+	}
+	configMap := func(name string, optional *bool) { add(kinds.ConfigMaps.Key("", name), optional) }
+	secret := func(name string, optional *bool) { add(kinds.Secrets.Key("", name), optional) }
+
+	for _, v := range spec.Volumes {
+		if v.ConfigMap != nil {
+			configMap(v.ConfigMap.Name, v.ConfigMap.Optional)
+		} else if v.Secret != nil {
+			secret(v.Secret.SecretName, v.Secret.Optional)
+		}
+		for _, p := range ptr.Deref(v.Projected, corev1.ProjectedVolumeSource{}).Sources {
+			if p.ConfigMap != nil {
+				configMap(p.ConfigMap.Name, p.ConfigMap.Optional)
+			} else if p.Secret != nil {
+				secret(p.Secret.Name, p.Secret.Optional)
+			}
+		}
+	}
+	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+		for _, from := range c.EnvFrom {
+			if from.ConfigMapRef != nil {
+				configMap(from.ConfigMapRef.Name, from.ConfigMapRef.Optional)
+			} else if from.SecretRef != nil {
+				secret(from.SecretRef.Name, from.SecretRef.Optional)
+			}
+		}
+		for _, env := range c.Env {
+			if from := ptr.Deref(env.ValueFrom, corev1.EnvVarSource{}); from.ConfigMapKeyRef != nil {
+				configMap(from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)
+			} else if from.SecretKeyRef != nil {
+				secret(from.SecretKeyRef.Name, from.SecretKeyRef.Optional)
+			}
+		}
+	}
+	return found
+}
