@@ -207,7 +207,9 @@ func (r *round) start(c *container) {
 
 func (r *round) launched(c *container, run *Run, err, hookErr error) {
 	c.launching = false
-	if err != nil {
+	if errors.Is(err, context.Canceled) {
+		return
+	} else if err != nil {
 		reason := "CreateContainerError"
 		if errors.As(err, new(ConfigError)) {
 			reason = "CreateContainerConfigError"

@@ -113,7 +113,7 @@ func (w *warnings) ignored(s *corev1.PodSpec) {
 		foreign := v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(p corev1.VolumeProjection) bool {
 			return p.ClusterTrustBundle != nil || p.PodCertificate != nil
 		})
-		v.EmptyDir, v.HostPath, v.ConfigMap, v.Secret, v.DownwardAPI, v.Projected, v.PersistentVolumeClaim = nil, nil, nil, nil, nil, nil, nil
+		v.EmptyDir, v.HostPath, v.ConfigMap, v.Secret, v.DownwardAPI, v.Projected, v.PersistentVolumeClaim, v.Ephemeral = nil, nil, nil, nil, nil, nil, nil, nil
 		if foreign || v != (corev1.VolumeSource{}) {
 			w.add("spec.volumes[%d] is stored, but Wherry's nodes cannot mount this type of volume", i)
 		}

@@ -107,9 +107,13 @@ func readArchive(archive io.Reader, dir string) ([]entry, error) {
 	}
 	var entries []entry
 	opener := func() (io.ReadCloser, error) { return os.Open(file) }
-	if manifest, notDocker := tarball.LoadManifest(opener); notDocker == nil {
+	manifest, notDocker := tarball.LoadManifest(opener)
+	err = extract(file, dir, func(name string) bool {
+		return notDocker != nil && (name == "index.json" || path.Dir(name) == "blobs/sha256")
+	})
+	if err == nil && notDocker == nil {
 		entries, err = dockerEntries(opener, manifest)
-	} else if err = extractLayout(file, dir); err == nil {
+	} else if err == nil {
 		entries, err = layoutEntries(dir)
 	}
 	if err == nil && len(entries) == 0 {
@@ -154,8 +158,8 @@ func dockerEntries(opener tarball.Opener, manifest tarball.Manifest) ([]entry, e
 	return entries, nil
 }
 
-// extractLayout copies out the index and the blobs, and no other name.
-func extractLayout(file, dir string) error {
+// extract checks that a tar file is whole, and copies the wanted files out.
+func extract(file, dir string, wanted func(name string) bool) error {
 	f, err := os.Open(file)
 	if err != nil {
 		return err
@@ -169,7 +173,7 @@ func extractLayout(file, dir string) error {
 			return err
 		}
 		name := path.Clean(header.Name)
-		if header.Typeflag == tar.TypeReg && (name == "index.json" || path.Dir(name) == "blobs/sha256") {
+		if header.Typeflag == tar.TypeReg && wanted(name) {
 			if err := save(filepath.Join(dir, name), in); err != nil {
 				return err
 			}

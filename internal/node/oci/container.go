@@ -66,13 +66,13 @@ func (c *container) cgroup() string          { return filepath.Join(podCgroup(c.
 // id is the container's name to the OCI runtime.
 func (c *container) id() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(c.cgroup()))) }
 
-// command returns the command line that has the OCI runtime do something.
-func (r *Runtime) command(args ...string) []string {
-	return append([]string{r.cfg.Program, "--root", filepath.Join(r.cfg.Dir, "runtime")}, args...)
+// command returns the command line that has the OCI runtime do something to c.
+func (r *Runtime) command(c *container, args ...string) []string {
+	return slices.Concat([]string{r.cfg.Program, "--root", c.pod.sandboxFile("runtime")}, args, []string{c.id()})
 }
 
-func (r *Runtime) call(stdin []byte, args ...string) error {
-	cmd := exec.Command(r.cfg.Program, r.command(args...)[1:]...)
+func (r *Runtime) call(c *container, stdin []byte, args ...string) error {
+	cmd := exec.Command(r.cfg.Program, r.command(c, args...)[1:]...)
 	cmd.Stdin = bytes.NewReader(stdin)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s %s: %w: %s", filepath.Base(r.cfg.Program), args[0], err, bytes.TrimSpace(out))
@@ -94,8 +94,14 @@ func (r *Runtime) find(uid types.UID, name string) (*container, runRecord, error
 	return nil, runRecord{}, errNotRunning
 }
 
-// StartContainer implements node.Runtime. It takes moments, and ignores ctx.
-func (r *Runtime) StartContainer(_ context.Context, spec *corev1.Pod, config node.ContainerConfig) error {
+// StartContainer implements node.Runtime. Once its turn has come it takes moments, and ignores ctx.
+func (r *Runtime) StartContainer(ctx context.Context, spec *corev1.Pod, config node.ContainerConfig) error {
+	select {
+	case r.starting <- struct{}{}:
+		defer func() { <-r.starting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	image, err := r.cfg.Images.Get(config.Image.Key)
 	if err != nil {
 		return err
@@ -136,11 +142,11 @@ func (r *Runtime) launch(c *container, build func() (*specs.Spec, supervisor.Lau
 	if err := errors.Join(writeJSON(c.file("config.json"), spec), writeJSON(c.file("run.json"), c.record), r.connect()); err != nil {
 		return err
 	}
-	how.Command = r.command("--log", c.file(supervisor.RuntimeLog), "--log-format", "json", "run", "--detach", "--pid-file", c.file(supervisor.PIDFile))
+	args := []string{"--log", c.file(supervisor.RuntimeLog), "--log-format", "json", "run", "--detach", "--pid-file", c.file(supervisor.PIDFile)}
 	if how.TTY {
-		how.Command = append(how.Command, "--console-socket", supervisor.ConsoleSocket)
+		args = append(args, "--console-socket", supervisor.ConsoleSocket)
 	}
-	how.Command = append(how.Command, c.id())
+	how.Command = r.command(c, args...)
 
 	r.mu.Lock()
 	r.running[c.dir] = c
@@ -167,11 +173,11 @@ func (r *Runtime) discard(c *container) error {
 	return volumes.RemoveAll(c.dir)
 }
 
-// clear frees all that a container has but its log and its records.
+// clear frees all that a container has but its log and its records. Its config.json goes last.
 func (r *Runtime) clear(c *container) error {
 	err := r.cgroups.remove(c.cgroup())
 	// With its processes and cgroup gone, the runtime's own delete would do no more than this.
-	state := filepath.Join(r.cfg.Dir, "runtime", c.id())
+	state := filepath.Join(c.pod.sandboxFile("runtime"), c.id())
 	return errors.Join(err, volumes.RemoveAll(state, c.file("rootfs"), c.file("upper"), c.file("work"), c.file("subpaths"), c.file("config.json")))
 }
 
@@ -220,7 +226,7 @@ func (r *Runtime) ResizeContainer(pod *corev1.Pod, spec *corev1.Container) error
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(r.cgroups.limitPod(pod), r.call(resources, "update", "--resources", "-", c.id())); err != nil {
+	if err := errors.Join(r.cgroups.limitPod(pod), r.call(c, resources, "update", "--resources", "-")); err != nil {
 		return err
 	}
 	r.mu.Lock()

@@ -47,7 +47,7 @@ func (r *Runtime) Exec(ctx context.Context, uid types.UID, name string, command 
 		return 0, err
 	}
 
-	argv := r.command("--log", logFile, "--log-format", "json", "exec", "--pid-file", pidFile, "--process", processFile, c.id())
+	argv := r.command(c, "--log", logFile, "--log-format", "json", "exec", "--pid-file", pidFile, "--process", processFile)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error {

@@ -41,6 +41,9 @@ func (r *Runtime) recoverContainers(p *pod) {
 			r.running[c.dir] = c
 		} else {
 			close(c.ended)
+			if _, err := os.Lstat(c.file("config.json")); err == nil {
+				r.warn(c, r.clear(c))
+			}
 		}
 		if latest := p.containers[run.Container]; latest == nil || latest.record.Run.Attempt < run.Attempt {
 			p.containers[run.Container] = c

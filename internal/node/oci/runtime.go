@@ -22,6 +22,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -72,6 +73,10 @@ type Runtime struct {
 	close context.CancelFunc
 	tasks sync.WaitGroup
 
+	// starting has a token for each container being started. More at once than
+	// keep the processors busy would only take memory, and delay the first.
+	starting chan struct{}
+
 	connecting sync.Mutex
 	watching   bool // guarded by connecting
 
@@ -111,7 +116,8 @@ func New(cfg Config) (*Runtime, error) {
 	}
 	r := &Runtime{
 		cfg: cfg, cgroups: findCgroups(cfg.Dir), supervisor: supervisor.Client{Dir: cfg.Dir},
-		pods: map[types.UID]*pod{}, running: map[string]*container{}, wanting: map[types.UID]bool{},
+		starting: make(chan struct{}, 2*runtime.NumCPU()+2),
+		pods:     map[types.UID]*pod{}, running: map[string]*container{}, wanting: map[types.UID]bool{},
 	}
 	r.ctx, r.close = context.WithCancel(context.Background())
 	return r, nil

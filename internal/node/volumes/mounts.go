@@ -5,6 +5,7 @@ package volumes
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,7 +63,11 @@ func MakeMountPoint(source, target string) error {
 // mounted there, so it never deletes a file that lives elsewhere. The paths
 // must be absolute and hold no symbolic link.
 func RemoveAll(paths ...string) error {
-	for {
+	paths = slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
+		_, err := os.Lstat(path)
+		return errors.Is(err, fs.ErrNotExist)
+	})
+	for len(paths) > 0 {
 		table, err := os.ReadFile("/proc/self/mountinfo")
 		if err != nil {
 			return err

@@ -38,7 +38,7 @@ func run(command string, args []string) error {
 		}
 		os.Exit(code)
 	default:
-		return fmt.Errorf("no command %q", command)
+		return runNode(command, args)
 	}
 	return nil
 }

@@ -1,0 +1,113 @@
+//go:build linux
+
+package e2e
+
+import (
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync/atomic"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"github.com/wherry-k8s/wherry/internal/imagefile"
+)
+
+var imageCases = []func(*space){pulls, loadedImages}
+
+func (s *space) imageArchive(image, version string) string {
+	path := s.TempDir() + "/image.tar"
+	s.check(imagefile.Create(path, imagefile.Files{"/app": program(s, "app")},
+		imagefile.Image{Name: image, Config: v1.Config{Entrypoint: []string{"/app", "env", "VERSION"}, Env: []string{"VERSION=" + version}}}))
+	return path
+}
+
+func pulls(s *space) {
+	var requests atomic.Int64
+	inner := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		if user, password, _ := r.BasicAuth(); user+":"+password != "me:sesame" && (r.URL.Path == "/v2/" || strings.HasPrefix(r.URL.Path, "/v2/private/")) {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		inner.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	host := server.Listener.Addr().String()
+	push := func(repository, version string) (digest string) {
+		image, err := tarball.ImageFromPath(s.imageArchive("pushed:v1", version), nil)
+		s.check(err)
+		ref, err := name.ParseReference(host + "/" + repository)
+		s.check(err)
+		s.check(remote.Write(ref, image, remote.WithAuth(&authn.Basic{Username: "me", Password: "sesame"})))
+		hash, err := image.Digest()
+		s.check(err)
+		return hash.String()
+	}
+	spec := func(image, policy string) string {
+		return "containers: [{image: '" + host + "/" + image + "', imagePullPolicy: " + policy + "}]"
+	}
+
+	first := push("open:v1", "first")
+	s.same(s.output("pulled", spec("open:v1", "IfNotPresent")), "VERSION=first")
+	s.same(s.pod("pulled").Status.ContainerStatuses[0].ImageID, host+"/open@"+first)
+	s.awaitEvents("pulled", "Pulling: Pulling image", "Pulled: Successfully pulled image")
+	push("open:v1", "second")
+	before := requests.Load()
+	s.same(s.output("present", spec("open:v1", "IfNotPresent")), "VERSION=first")
+	if requests.Load() != before {
+		s.Error("the registry was asked for an image that is present")
+	}
+	s.same(s.output("always", spec("open:v1", "Always")), "VERSION=second")
+	s.same(s.output("digest", spec("open@"+first, "Always")), "VERSION=first")
+
+	push("private:v1", "private")
+	s.create("denied", "restartPolicy: Never\nimagePullSecrets: [{name: login}]\n"+spec("private:v1", "IfNotPresent"))
+	s.contains(s.await("denied", "Pending ImagePullBackOff").Status.ContainerStatuses[0].State.Waiting.Message, "401")
+	s.kubectl("create", "secret", "docker-registry", "login", "--docker-server="+host, "--docker-username=me", "--docker-password=sesame")
+	s.await("denied", "Succeeded Completed:0")
+	s.create("stranger", spec("private:v1", "IfNotPresent")) // it is here now, but not for those who could not have pulled it
+	s.await("stranger", "Pending ImagePullBackOff")
+	s.remove("stranger")
+
+	s.create("invalid", `containers: [{image: "Not An Image"}]`)
+	s.await("invalid", "Pending InvalidImageName")
+}
+
+func loadedImages(s *space) {
+	wherry := func(args ...string) string {
+		out, err := s.cluster.run("", program(s, "wherry"), append(args, "--data-dir", s.cluster.dataDir)...)
+		if err != nil {
+			return err.Error()
+		}
+		return out
+	}
+	s.create("p", `{restartPolicy: Never, containers: [{image: "late:v1", imagePullPolicy: Never}]}`)
+	s.await("p", "Pending ErrImageNeverPull")
+
+	archive := s.imageArchive("late:v1", "late")
+	data, err := os.ReadFile(archive)
+	s.check(err)
+	s.contains(wherry("image", "load", textFile(s.T, string(data[:len(data)/2]))), "exit status 1", "not a whole image archive")
+	if list := wherry("image", "list"); strings.Contains(list, "late") {
+		s.Errorf("half an archive was loaded:\n%s", list)
+	}
+
+	s.same(wherry("image", "load", archive), "Loaded docker.io/library/late:v1")
+	s.await("p", "Succeeded Completed:0")
+	s.contains(wherry("image", "list"), "docker.io/library/late:v1", "docker.io/library/tools:web")
+	s.contains(wherry("image", "remove", "late:v1"), "exit status 1", "a pod uses the image")
+	s.remove("p")
+	s.same(wherry("image", "remove", "late:v1"), "Removed late:v1")
+	s.contains(wherry("image", "remove", "late:v1"), "exit status 1", `there is no image "late:v1"`)
+}
