@@ -3,7 +3,7 @@ export CGO_ENABLED = 0
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 TOOLS := bin/kubectl bin/helm bin/etcd
 
-.PHONY: build demo test lint tools runc generate clean
+.PHONY: build demo test parity lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -13,6 +13,9 @@ demo: build runc ## Roll a sample application under load.
 
 test: tools runc ## Run every test. Those with real containers need root.
 	go test $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)') -ldflags='-s -w' ./...
+
+parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
+	go test -ldflags='-s -w' -count=1 -timeout=1h -v ./test/parity -upstream -update
 
 lint: bin/golangci-lint ## Vet and lint all code.
 	go vet ./...

@@ -3,6 +3,7 @@ package kinds
 import (
 	"encoding/json"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -27,7 +28,9 @@ func (c *Catalog) Decode(r store.Record) (Object, error) {
 		obj = &corev1.Secret{}
 	}
 	if m, ok := obj.(message); ok {
-		return obj, m.Unmarshal(r.Value)
+		err := m.Unmarshal(r.Value)
+		nameClaimTemplates(obj)
+		return obj, err
 	}
 	return obj, json.Unmarshal(r.Value, obj)
 }
@@ -39,4 +42,13 @@ func (*Catalog) Size(obj Object) int {
 	}
 	data, _ := json.Marshal(obj) // the commit reports a failure
 	return len(data)
+}
+
+// nameClaimTemplates restores the only embedded TypeMeta, which protobuf drops.
+func nameClaimTemplates(obj Object) {
+	if set, ok := obj.(*appsv1.StatefulSet); ok {
+		for i := range set.Spec.VolumeClaimTemplates {
+			set.Spec.VolumeClaimTemplates[i].SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"))
+		}
+	}
 }

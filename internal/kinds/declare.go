@@ -32,7 +32,8 @@ func Declare[T Object, L runtime.Object](d Declaration[T, L]) *Kind {
 	k.NewList = func() runtime.Object { return newOf[L](k, k.Name+"List") }
 	k.custom = reflect.TypeFor[T]() == reflect.TypeFor[*unstructured.Unstructured]()
 	if d.ValidateUpdate == nil {
-		k.ValidateUpdate = func(obj, _ Object) field.ErrorList { return k.Validate(obj) }
+		validate := k.Validate
+		k.ValidateUpdate = func(obj, _ Object) field.ErrorList { return validate(obj) }
 	}
 	if d.PrepareDelete != nil {
 		k.PrepareDelete = edit(d.PrepareDelete)

@@ -2,6 +2,7 @@ package apps
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -78,9 +79,8 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 	for i := range s.VolumeClaimTemplates {
 		claim := &s.VolumeClaimTemplates[i]
 		volume.DefaultClaim(claim)
-		// Protobuf carries no TypeMeta, so this is also what a restart would lose.
-		if claim.TypeMeta != (metav1.TypeMeta{}) {
-			claim.TypeMeta = metav1.TypeMeta{}
+		if named := (metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}); claim.TypeMeta != named {
+			claim.TypeMeta = named
 		}
 	}
 }
@@ -142,7 +142,13 @@ func validateStatefulSetUpdate(f check.Field, set, old *appsv1.StatefulSet) {
 	validateStatefulSet(f, set)
 	s, was := &set.Spec, &old.Spec
 	same := s.ServiceName == was.ServiceName && s.PodManagementPolicy == was.PodManagementPolicy &&
-		check.Equal(s.Selector, was.Selector) && check.Equal(s.VolumeClaimTemplates, was.VolumeClaimTemplates)
+		check.Equal(s.Selector, was.Selector) && slices.EqualFunc(s.VolumeClaimTemplates, was.VolumeClaimTemplates, sameClaim)
 	f.ForbidIf("spec", !same, "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', 'updateStrategy', "+
 		"'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and 'minReadySeconds' are forbidden")
+}
+
+// sameClaim looks past TypeMeta, which protobuf does not keep.
+func sameClaim(a, b corev1.PersistentVolumeClaim) bool {
+	a.TypeMeta = b.TypeMeta
+	return check.Equal(&a, &b)
 }

@@ -24,8 +24,8 @@ func Kinds() []*kinds.Kind {
 	stored := kinds.Declare(kinds.Declaration[scaler, *autoscalingv2.HorizontalPodAutoscalerList]{
 		Info: kinds.Info{
 			GroupVersion: autoscalingv2.SchemeGroupVersion, Name: "HorizontalPodAutoscaler", Plural: "horizontalpodautoscalers",
-			ShortNames: []string{"hpa"}, Categories: []string{"all"}, Namespaced: true, Generation: true,
-			Columns: table.Columns("Reference", "Targets", "MinPods", "MaxPods:integer", "Replicas:integer", "Age"),
+			ShortNames: []string{"hpa"}, Categories: []string{"all"}, Namespaced: true,
+			Columns: table.Columns("Reference", "Targets", "MinPods", "MaxPods", "Replicas", "Age"),
 		},
 		Default:  setDefaults,
 		Validate: check.Object(validate),

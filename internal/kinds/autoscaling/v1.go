@@ -30,7 +30,7 @@ type remainder struct {
 func version1(stored *kinds.Kind) *kinds.Kind {
 	type scaler = *autoscalingv1.HorizontalPodAutoscaler
 	info := stored.Info
-	info.GroupVersion, info.Generation = autoscalingv1.SchemeGroupVersion, false
+	info.GroupVersion = autoscalingv1.SchemeGroupVersion
 	return kinds.Declare(kinds.Declaration[scaler, *autoscalingv1.HorizontalPodAutoscalerList]{
 		Info:     info,
 		Default:  func(h scaler) { fill.Nil(&h.Spec.MinReplicas, 1) },

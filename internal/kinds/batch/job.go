@@ -37,7 +37,7 @@ func job() *kinds.Kind {
 		},
 		Default:        defaultJob,
 		PrepareCreate:  generateSelector,
-		Validate:       check.Object(validateJob),
+		Validate:       check.Object(validateNewJob),
 		ValidateUpdate: check.Update(validateJobUpdate),
 		Warnings: func(j *batchv1.Job) []string {
 			return append(check.HostNameWarning(j.Name), podspec.TemplateWarnings(&j.Spec.Template)...)
@@ -68,10 +68,6 @@ func defaultJob(j *batchv1.Job) {
 		fill.Nil(&s.PodReplacementPolicy, batchv1.Failed)
 	}
 	fill.Nil(&s.PodReplacementPolicy, batchv1.TerminatingOrFailed)
-	defaultLabels(j)
-}
-
-func defaultLabels(j *batchv1.Job) {
 	if len(j.Labels) == 0 {
 		j.Labels = maps.Clone(j.Spec.Template.Labels)
 	}

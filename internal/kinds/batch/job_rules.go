@@ -22,7 +22,7 @@ func isIndexed(s *batchv1.JobSpec) bool {
 	return ptr.Deref(s.CompletionMode, "") == batchv1.IndexedCompletion
 }
 
-func validateJob(f check.Field, j *batchv1.Job) {
+func validateNewJob(f check.Field, j *batchv1.Job) {
 	s, spec := &j.Spec, f.At("spec")
 	if !ptr.Deref(s.ManualSelector, false) && s.Selector != nil {
 		own, at := ownLabels(j), spec.At("template.metadata.labels")
@@ -37,18 +37,23 @@ func validateJob(f check.Field, j *batchv1.Job) {
 			spec.At("selector").Invalid(s.Selector, "`selector` not auto-generated")
 		}
 	}
-	validateJobSpec(spec, s)
-	if s.Selector == nil {
-		spec.At("selector").Required("")
-	}
-	spec.At("selector").Selector(s.Selector)
-	if selector, err := metav1.LabelSelectorAsSelector(s.Selector); err == nil {
-		podspec.ValidateSelected(spec.At("template"), &s.Template, selector)
-	}
+	validateJob(f, j)
 	if n := ptr.Deref(s.Completions, 0); isIndexed(s) && n > 0 {
 		if host := fmt.Sprintf("%s-%d", j.Name, n-1); len(check.DNSLabel(host)) > 0 {
 			f.At("metadata.name").Invalid(j.Name, "will not able to create pod with invalid DNS label: "+host)
 		}
+	}
+}
+
+func validateJob(f check.Field, j *batchv1.Job) {
+	f, s := f.At("spec"), &j.Spec
+	validateJobSpec(f, s)
+	if s.Selector == nil {
+		f.At("selector").Required("")
+	}
+	f.At("selector").Selector(s.Selector)
+	if selector, err := metav1.LabelSelectorAsSelector(s.Selector); err == nil {
+		podspec.ValidateSelected(f.At("template"), &s.Template, selector)
 	}
 }
 
@@ -73,10 +78,11 @@ func validateJobSpec(f check.Field, s *batchv1.JobSpec) {
 		validateIndexed(f, s)
 	} else {
 		const why = "requires indexed completion mode"
-		if s.BackoffLimitPerIndex != nil {
+		nonIndexed := ptr.Deref(s.CompletionMode, batchv1.NonIndexedCompletion) == batchv1.NonIndexedCompletion
+		if nonIndexed && s.BackoffLimitPerIndex != nil {
 			f.At("backoffLimitPerIndex").Invalid(*s.BackoffLimitPerIndex, why)
 		}
-		if s.MaxFailedIndexes != nil {
+		if nonIndexed && s.MaxFailedIndexes != nil {
 			f.At("maxFailedIndexes").Invalid(*s.MaxFailedIndexes, why)
 		}
 		if s.SuccessPolicy != nil {

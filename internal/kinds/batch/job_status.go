@@ -74,7 +74,8 @@ func validateOutcome(f check.Field, j, old *batchv1.Job) {
 	refuse(complete && !succeeding, "cannot set Complete=True condition without the SuccessCriteriaMet=true condition")
 	refuse(succeeding && failed, "cannot set SuccessCriteriaMet=True and Failed=true conditions")
 	refuse(succeeding && failing, "cannot set SuccessCriteriaMet=True and FailureTarget=true conditions")
-	for _, final := range [...]batchv1.JobConditionType{batchv1.JobFailed, batchv1.JobComplete, batchv1.JobFailureTarget, batchv1.JobSuccessCriteriaMet} {
+	refuse(jobIs(old, batchv1.JobSuccessCriteriaMet) && !succeeding, "cannot disable the SuccessCriteriaMet=True condition")
+	for _, final := range [...]batchv1.JobConditionType{batchv1.JobFailed, batchv1.JobComplete, batchv1.JobFailureTarget} {
 		refuse(jobIs(old, final) && !jobIs(j, final), "cannot disable the terminal "+string(final)+"=True condition")
 	}
 	switch end := f.At("completionTime"); {

@@ -30,7 +30,7 @@ import (
 func All() []*kinds.Kind {
 	coreKinds := core.Kinds()
 	event := coreKinds[slices.IndexFunc(coreKinds, func(k *kinds.Kind) bool { return k.Name == "Event" })]
-	return slices.Concat(
+	all := slices.Concat(
 		coreKinds,
 		apiregistration.Kinds(),
 		apps.Kinds(),
@@ -50,4 +50,8 @@ func All() []*kinds.Kind {
 		resource.Kinds(),
 		flowcontrol.Kinds(),
 	)
+	for _, k := range all {
+		restrictFinalizers(k)
+	}
+	return all
 }

@@ -1,6 +1,8 @@
 package check
 
 import (
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +15,21 @@ func (f Field) Labels(labels map[string]string) {
 		f.Is(k, QualifiedName)
 		f.Is(v, LabelValue)
 	}
+}
+
+// Finalizers checks that each finalizer is one of Kubernetes' own, or has a domain.
+func (f Field) Finalizers(finalizers []string) {
+	for f, name := range Each(f, finalizers) {
+		f.Is(*name, KnownFinalizer)
+	}
+}
+
+// KnownFinalizer is the rule behind [Field.Finalizers].
+func KnownFinalizer(s string) []string {
+	if strings.Contains(s, "/") || s == string(corev1.FinalizerKubernetes) || s == metav1.FinalizerOrphanDependents || s == metav1.FinalizerDeleteDependents {
+		return nil
+	}
+	return []string{"name is neither a standard finalizer name nor is it fully qualified"}
 }
 
 // Annotations checks the keys and the total size of a set of annotations.

@@ -2,12 +2,10 @@ package core
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -57,12 +55,8 @@ func defaultNamespace(ns *corev1.Namespace) {
 func validateNamespace(f check.Field, ns *corev1.Namespace) {
 	f = f.At("spec.finalizers")
 	for _, finalizer := range ns.Spec.Finalizers {
-		name := string(finalizer)
-		f.Is(name, check.QualifiedName)
-		standard := finalizer == corev1.FinalizerKubernetes || name == metav1.FinalizerOrphanDependents || name == metav1.FinalizerDeleteDependents
-		if !standard && !strings.Contains(name, "/") {
-			f.Invalid(name, "name is neither a standard finalizer name nor is it fully qualified")
-		}
+		f.Is(string(finalizer), check.QualifiedName)
+		f.Is(string(finalizer), check.KnownFinalizer)
 	}
 }
 

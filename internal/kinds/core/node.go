@@ -47,7 +47,7 @@ func defaultNode(n *corev1.Node) {
 		s.PodCIDRs = []string{s.PodCIDR}
 	}
 	fill.Millis(n.Status.Capacity, n.Status.Allocatable)
-	if n.Status.Allocatable == nil {
+	if len(n.Status.Allocatable) == 0 {
 		n.Status.Allocatable = n.Status.Capacity.DeepCopy()
 	}
 }

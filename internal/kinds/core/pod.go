@@ -187,6 +187,7 @@ func validatePod(f check.Field, p *corev1.Pod) {
 
 func validateNewPod(f check.Field, p *corev1.Pod) {
 	validatePod(f, p)
+	podspec.ValidateProfileAnnotations(f.At("spec"), p.Annotations, &p.Spec)
 	if len(p.Spec.EphemeralContainers) > 0 {
 		f.At("spec.ephemeralContainers").Forbidden("cannot be set on create; use the ephemeralcontainers updates instead")
 	}

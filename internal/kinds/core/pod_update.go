@@ -208,6 +208,8 @@ func sameNames(a, b []corev1.Container) bool {
 	return slices.EqualFunc(a, b, func(a, b corev1.Container) bool { return a.Name == b.Name })
 }
 
+const onlyCompute = "only cpu and memory resources are mutable"
+
 func validateResize(f check.Field, p, old *corev1.Pod) {
 	validatePod(f, p)
 	spec := f.At("spec")
@@ -222,12 +224,16 @@ func validateResize(f check.Field, p, old *corev1.Pod) {
 		spec.Forbidden("Pod running on node without support for resize")
 	}
 	containers := func(f check.Field, list, was []corev1.Container) {
-		if !sameNames(list, was) {
-			f.Forbidden("containers may not be added, removed, renamed or reordered on resize")
+		if len(list) != len(was) {
+			f.Forbidden("containers may not be added or removed on resize")
 			return
 		}
 		for i := range list {
+			f.Index(i).ForbidIf("name", list[i].Name != was[i].Name, "containers may not be renamed or reordered on resize")
 			validateResourceChange(f.Index(i).At("resources"), spec, list[i].Resources, was[i].Resources)
+			if !slices.Equal(list[i].ResizePolicy, was[i].ResizePolicy) {
+				spec.Forbidden(onlyCompute)
+			}
 		}
 	}
 	containers(spec.At("containers"), p.Spec.Containers, old.Spec.Containers)
@@ -252,7 +258,7 @@ func validateResourceChange(f, spec check.Field, r, old corev1.ResourceRequireme
 	compare("requests", r.Requests, old.Requests)
 	compare("limits", r.Limits, old.Limits)
 	if others {
-		spec.Forbidden("only cpu and memory resources are mutable")
+		spec.Forbidden(onlyCompute)
 	}
 }
 

@@ -64,17 +64,19 @@ func validateAddresses(spec check.Field, s *corev1.ServiceSpec) {
 	check.OptionalOneOf(spec.At("ipFamilyPolicy"), s.IPFamilyPolicy, corev1.IPFamilyPolicyPreferDualStack, corev1.IPFamilyPolicyRequireDualStack, corev1.IPFamilyPolicySingleStack)
 
 	before := spec.Faults()
-	for i, ip := range s.ClusterIPs {
-		if i > 0 || ip != corev1.ClusterIPNone {
-			ips.Index(i).IP(ip)
-		} else if len(s.ClusterIPs) > 1 {
+	if len(s.ClusterIPs) > 0 && s.ClusterIPs[0] == corev1.ClusterIPNone {
+		if len(s.ClusterIPs) > 1 {
 			ips.Invalid(s.ClusterIPs, "'None' must be the first and only value")
 		}
+		return
+	}
+	for f, ip := range check.Each(ips, s.ClusterIPs) {
+		f.IP(*ip)
 	}
 	if len(s.ClusterIPs) > 2 {
 		ips.Invalid(s.ClusterIPs, "may only hold up to 2 values")
 	}
-	if spec.Faults() > before || isHeadless(s) {
+	if spec.Faults() > before {
 		return
 	}
 	if len(s.ClusterIPs) == 2 && familyOf(s.ClusterIPs[0]) == familyOf(s.ClusterIPs[1]) {
@@ -191,7 +193,7 @@ func validateLoadBalancer(f check.Field, svc *corev1.Service) {
 		spec.At("allocateLoadBalancerNodePorts").Forbidden(only)
 	}
 	if s.LoadBalancerClass != nil {
-		spec.At("loadBalancerClass").Forbidden("may only be used when service `type` is 'LoadBalancer'")
+		spec.At("loadBalancerClass").Forbidden(only)
 	}
 }
 
@@ -214,8 +216,13 @@ func validateTraffic(spec check.Field, s *corev1.ServiceSpec) {
 
 func validateServiceUpdate(f check.Field, svc, old *corev1.Service) {
 	const fixed = "may not change once set"
-	validateService(f, svc)
 	s, was, spec := &svc.Spec, &old.Spec, f.At("spec")
+	if !isExternalName(s) {
+		if validateAddresses(spec, s); f.Faults() > 0 {
+			return
+		}
+	}
+	validateService(f, svc)
 	if len(s.ClusterIPs) > 0 && len(was.ClusterIPs) > 0 && !isExternalName(s) && s.ClusterIPs[0] != was.ClusterIPs[0] {
 		spec.At("clusterIPs").Index(0).Invalid(s.ClusterIPs, fixed)
 	}

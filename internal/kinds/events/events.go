@@ -18,7 +18,7 @@ func Kinds(stored *kinds.Kind) []*kinds.Kind {
 	fields := map[string]func(event) string{}
 	for name, get := range stored.Fields {
 		if name != "source" {
-			name = strings.NewReplacer("involvedObject", "regarding", "reportingComponent", "reportingController").Replace(name)
+			name = strings.Replace(strings.Replace(name, "involvedObject", "regarding", 1), "Component", "Controller", 1)
 			fields[name] = func(e event) string { return get(toCore(e)) }
 		}
 	}

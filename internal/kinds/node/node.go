@@ -41,7 +41,7 @@ func validate(f check.Field, c *nodev1.RuntimeClass) {
 	}
 	f.At("scheduling.nodeSelector").Labels(c.Scheduling.NodeSelector)
 	f = f.At("scheduling.tolerations")
-	f.Tolerations(c.Scheduling.Tolerations)
+	f.At("tolerations").Tolerations(c.Scheduling.Tolerations)
 	var seen check.Seen[corev1.Toleration]
 	for f, t := range check.Each(f, c.Scheduling.Tolerations) {
 		seen.Unique(f, corev1.Toleration{Key: t.Key, Operator: t.Operator, Value: t.Value, Effect: t.Effect})

@@ -88,9 +88,9 @@ func AppArmorProfile(annotation string) *corev1.AppArmorProfile {
 	return profile
 }
 
-// validateProfileAnnotations checks that the old annotations for seccomp and
+// ValidateProfileAnnotations checks that the old annotations for seccomp and
 // AppArmor agree with the fields that replaced them.
-func validateProfileAnnotations(spec check.Field, annotations map[string]string, s *corev1.PodSpec) {
+func ValidateProfileAnnotations(spec check.Field, annotations map[string]string, s *corev1.PodSpec) {
 	if len(annotations) == 0 || s.SecurityContext == nil {
 		return
 	}

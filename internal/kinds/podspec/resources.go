@@ -1,11 +1,11 @@
 package podspec
 
 import (
-	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/wherry-k8s/wherry/internal/kinds/check"
@@ -87,7 +87,9 @@ func (p pod) validateClaimUses(f check.Field, uses []corev1.ResourceClaim) {
 			}
 		}
 		if !declared.Has(use.Name) {
-			f.NotFound(use.Name)
+			missing := field.NotFound(f.Path(), use.Name)
+			missing.Detail = "must be one of the names in pod.spec.resourceClaims"
+			f.Add(missing)
 		}
 	}
 }
@@ -133,7 +135,7 @@ func (p pod) validatePodResources(spec check.Field) {
 	for f, c := range check.Each(f.At("containers"), p.Containers) {
 		for name, limit := range c.Resources.Limits {
 			if q, ok := r.Limits[name]; ok && limit.Cmp(q) > 0 {
-				f.Key(string(name)).At("limits").Invalid(text(limit), fmt.Sprintf("must be less than or equal to pod limits of %s", text(q)))
+				f.Key(string(name)).At("limits").Invalid(text(limit), "must be less than or equal to pod limits of "+text(q))
 			}
 		}
 	}

@@ -37,7 +37,7 @@ func containerFields(spec check.Field, s *corev1.PodSpec) iter.Seq2[check.Field,
 
 func (p pod) validateSecurity(spec check.Field) {
 	if ptr.Deref(p.ShareProcessNamespace, false) && p.HostPID {
-		spec.At("shareProcessNamespace").Invalid(true, "ShareProcessNamespace and HostPID cannot both be enabled")
+		spec.At("securityContext.shareProcessNamespace").Invalid(true, "ShareProcessNamespace and HostPID cannot both be enabled")
 	}
 	if !ptr.Deref(p.HostUsers, true) {
 		const why = "when `hostUsers` is false"

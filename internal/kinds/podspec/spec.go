@@ -24,7 +24,6 @@ type pod struct {
 func ValidatePod(f check.Field, p *corev1.Pod) {
 	validateAnnotations(f.At("metadata.annotations"), p.Annotations, &p.Spec)
 	validateSpec(f.At("spec"), &p.Spec, p.Name)
-	validateProfileAnnotations(f.At("spec"), p.Annotations, &p.Spec)
 }
 
 // ValidateTemplate checks a template for pods.
@@ -33,7 +32,7 @@ func ValidateTemplate(f check.Field, t *corev1.PodTemplateSpec) {
 	f.At("annotations").Annotations(t.Annotations)
 	validateAnnotations(f.At("annotations"), t.Annotations, &t.Spec)
 	validateSpec(f.At("spec"), &t.Spec, "")
-	validateProfileAnnotations(f.At("spec"), t.Annotations, &t.Spec)
+	ValidateProfileAnnotations(f.At("spec"), t.Annotations, &t.Spec)
 	if len(t.Spec.EphemeralContainers) > 0 {
 		f.At("spec.ephemeralContainers").Forbidden("ephemeral containers not allowed in pod template")
 	}

@@ -43,7 +43,9 @@ func (p pod) validateVolume(f check.Field, v *corev1.Volume) {
 		f.At("repository").Present(s.Repository)
 		f.At("directory").Is(s.Directory, check.DescendingPath)
 	})
-	check.Member(&u, "gcePersistentDisk", v.GCEPersistentDisk, volume.GCEDisk)
+	check.Member(&u, "gcePersistentDisk", v.GCEPersistentDisk, func(_ check.Field, s *corev1.GCEPersistentDiskVolumeSource) {
+		volume.GCEDisk(f.At("persistentDisk"), s)
+	})
 	check.Member(&u, "awsElasticBlockStore", v.AWSElasticBlockStore, volume.AWSDisk)
 	check.Member(&u, "secret", v.Secret, func(f check.Field, s *corev1.SecretVolumeSource) {
 		f.At("secretName").Present(s.SecretName)
@@ -82,8 +84,8 @@ func (p pod) validateVolume(f check.Field, v *corev1.Volume) {
 	check.Member(&u, "scaleIO", v.ScaleIO, volume.ScaleIO)
 	check.Member(&u, "csi", v.CSI, func(f check.Field, s *corev1.CSIVolumeSource) {
 		volume.DriverName(f.At("driver"), s.Driver)
-		if ref := s.NodePublishSecretRef; ref != nil {
-			f.At("nodePublishSecretRef.name").Require(ref.Name, check.DNSSubdomain)
+		if ref := s.NodePublishSecretRef; ref != nil && f.At("nodePublishSecretRef.name").Present(ref.Name) {
+			f.At("name").Is(ref.Name, check.DNSSubdomain)
 		}
 	})
 	check.Member(&u, "ephemeral", v.Ephemeral, validateEphemeralVolume)

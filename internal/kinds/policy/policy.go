@@ -18,7 +18,7 @@ func Kinds() []*kinds.Kind {
 	return []*kinds.Kind{kinds.Declare(kinds.Declaration[budget, *policyv1.PodDisruptionBudgetList]{
 		Info: kinds.Info{
 			GroupVersion: policyv1.SchemeGroupVersion, Name: "PodDisruptionBudget", Plural: "poddisruptionbudgets", ShortNames: []string{"pdb"},
-			Namespaced: true, Generation: true, RequireVersion: true,
+			Namespaced: true, ValidName: check.PathSegmentName, Generation: true, RequireVersion: true,
 			Columns: table.Columns("Min Available", "Max Unavailable", "Allowed Disruptions:integer", "Age"),
 		},
 		Validate: check.Object(validateBudget),

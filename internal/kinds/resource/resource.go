@@ -51,12 +51,15 @@ func deviceClass() *kinds.Kind {
 func claim() *kinds.Kind {
 	type claim = *resourcev1.ResourceClaim
 	return kinds.Declare(kinds.Declaration[claim, *resourcev1.ResourceClaimList]{
-		Info:           info("ResourceClaim", "resourceclaims", true, "State", "Age"),
-		Default:        func(c claim) { defaultClaim(&c.Spec) },
-		Validate:       check.Object(func(f check.Field, c claim) { validateClaim(f.At("spec"), &c.Spec) }),
-		ValidateUpdate: check.Update(func(f check.Field, c, old claim) { check.Immutable(f.At("spec"), c.Spec, old.Spec) }),
-		Warnings:       check.IgnoredKind[claim]("ResourceClaim"),
-		Status:         &kinds.Status[claim]{},
+		Info:     info("ResourceClaim", "resourceclaims", true, "State", "Age"),
+		Default:  func(c claim) { defaultClaim(&c.Spec) },
+		Validate: check.Object(func(f check.Field, c claim) { validateClaim(f.At("spec"), &c.Spec) }),
+		ValidateUpdate: check.Update(func(f check.Field, c, old claim) {
+			validateClaim(f.At("spec"), &c.Spec)
+			check.Immutable(f.At("spec"), c.Spec, old.Spec)
+		}),
+		Warnings: check.IgnoredKind[claim]("ResourceClaim"),
+		Status:   &kinds.Status[claim]{},
 		Row: func(c claim, now time.Time) []any {
 			var states []string
 			if c.DeletionTimestamp != nil {
@@ -82,9 +85,12 @@ func claimTemplate() *kinds.Kind {
 			podspec.ValidateEmbeddedMeta(f.At("spec.metadata"), &t.Spec.ObjectMeta)
 			validateClaim(f.At("spec.spec"), &t.Spec.Spec)
 		}),
-		ValidateUpdate: check.Update(func(f check.Field, t, old template) { check.Immutable(f.At("spec"), t.Spec, old.Spec) }),
-		Warnings:       check.IgnoredKind[template]("ResourceClaimTemplate"),
-		Row:            nameAndAge[template],
+		ValidateUpdate: check.Update(func(f check.Field, t, old template) {
+			validateClaim(f.At("spec.spec"), &t.Spec.Spec)
+			check.Immutable(f.At("spec"), t.Spec, old.Spec)
+		}),
+		Warnings: check.IgnoredKind[template]("ResourceClaimTemplate"),
+		Row:      nameAndAge[template],
 	})
 }
 
@@ -182,6 +188,7 @@ func validateSlice(f check.Field, slice *resourcev1.ResourceSlice) {
 	f, s := f.At("spec"), &slice.Spec
 	volume.DriverName(f.At("driver"), s.Driver)
 	f.At("pool.name").Require(strings.ReplaceAll(s.Pool.Name, "/", "."), check.DNSSubdomain)
+	f.At("pool.name").MaxBytes(s.Pool.Name, 253)
 	check.NonNegative(f.At("pool.generation"), s.Pool.Generation)
 	if s.Pool.ResourceSliceCount <= 0 {
 		f.At("pool.resourceSliceCount").Invalid(s.Pool.ResourceSliceCount, "must be greater than zero")

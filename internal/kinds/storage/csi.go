@@ -35,6 +35,11 @@ func csiDriver() *kinds.Kind {
 				s.VolumeLifecycleModes = []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent}
 			}
 		},
+		PrepareUpdate: func(d, old driver) { // its generation starts at 0, unlike any other
+			if !check.Equal(d.Spec, old.Spec) {
+				d.Generation = old.Generation + 1
+			}
+		},
 		Validate: check.Object(validateDriver),
 		ValidateUpdate: check.Update(func(f check.Field, d, old driver) {
 			validateDriver(f, d)
@@ -138,12 +143,18 @@ func csiCapacity() *kinds.Kind {
 
 func volumeAttachment() *kinds.Kind {
 	type attachment = *storagev1.VolumeAttachment
+	columns := table.Columns("Attacher", "PV", "Node", "Attached:boolean", "Age")
+	columns[1].Format = table.Name.Format
 	return kinds.Declare(kinds.Declaration[attachment, *storagev1.VolumeAttachmentList]{
 		Info: kinds.Info{
 			GroupVersion: storagev1.SchemeGroupVersion, Name: "VolumeAttachment", Plural: "volumeattachments", ReturnDeleted: true, RequireVersion: true,
-			Columns: table.Columns("Attacher", "PV", "Node", "Attached:boolean", "Age"),
+			Columns: columns,
 		},
-		Validate: check.Object(validateAttachment),
+		Validate: check.Object(func(f check.Field, a attachment) {
+			validateAttachment(f, a)
+			volume.DriverName(f.At("spec.attacher"), a.Spec.Attacher)
+			f.At("spec.source.persistentVolumeName").IfSet(a.Spec.Source.PersistentVolumeName, check.DNSSubdomain)
+		}),
 		ValidateUpdate: check.Update(func(f check.Field, a, old attachment) {
 			validateAttachment(f, a)
 			check.Immutable(f.At("spec"), a.Spec, old.Spec)
@@ -162,7 +173,7 @@ func volumeAttachment() *kinds.Kind {
 
 func validateAttachment(f check.Field, a *storagev1.VolumeAttachment) {
 	f, s := f.At("spec"), &a.Spec
-	volume.DriverName(f.At("attacher"), s.Attacher)
+	f.At("attacher").Present(s.Attacher)
 	f.At("nodeName").Is(s.NodeName, check.DNSSubdomain)
 	const either = "must specify exactly one of inlineVolumeSpec and persistentVolumeName"
 	switch f, name, inline := f.At("source"), s.Source.PersistentVolumeName, s.Source.InlineVolumeSpec; {
@@ -171,7 +182,7 @@ func validateAttachment(f check.Field, a *storagev1.VolumeAttachment) {
 	case name != nil && inline != nil:
 		f.Forbidden(either)
 	case name != nil:
-		f.At("persistentVolumeName").Require(*name, check.DNSSubdomain)
+		f.At("persistentVolumeName").Present(*name)
 	default:
 		const why = "may not be specified in the context of inline volumes"
 		f = f.At("inlineVolumeSpec")

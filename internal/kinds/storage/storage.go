@@ -81,7 +81,7 @@ func validateClass(f check.Field, c *storagev1.StorageClass) {
 			}
 			meaning[r.Key] = slices.Sorted(slices.Values(r.Values))
 		}
-		if !terms.Add(fmt.Sprintf("%q", meaning)) {
+		if !terms.Add(fmt.Sprintf("%q", meaning)) || len(meaning) == 0 {
 			f.Duplicate("")
 		}
 	}

@@ -76,7 +76,9 @@ func Storage(f check.Field, s *corev1.PersistentVolumeSpec, name string) {
 
 	u := f.Union("volume")
 	check.Member(&u, "hostPath", s.HostPath, HostPath)
-	check.Member(&u, "gcePersistentDisk", s.GCEPersistentDisk, GCEDisk)
+	check.Member(&u, "gcePersistentDisk", s.GCEPersistentDisk, func(_ check.Field, s *corev1.GCEPersistentDiskVolumeSource) {
+		GCEDisk(f.At("persistentDisk"), s)
+	})
 	check.Member(&u, "awsElasticBlockStore", s.AWSElasticBlockStore, AWSDisk)
 	check.Member(&u, "glusterfs", s.Glusterfs, persistentGluster)
 	check.Member(&u, "flocker", s.Flocker, Flocker)

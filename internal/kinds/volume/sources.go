@@ -264,9 +264,7 @@ func StorageOS(f check.Field, s *corev1.StorageOSVolumeSource) {
 
 // DriverName checks the name of a CSI driver.
 func DriverName(f check.Field, name string) {
-	if !f.Present(name) {
-		return
-	}
+	f.Present(name)
 	f.MaxBytes(name, 63)
 	for _, msg := range check.DNSSubdomain(strings.ToLower(name)) {
 		f.Invalid(name, msg)

@@ -1,0 +1,14 @@
+// Package parity sends the same requests to Wherry and to upstream Kubernetes,
+// and compares the answers: the resulting object, or the status code and the
+// path and type of each cause.
+//
+// The requests come from the manifests in testdata. Each object is created, and
+// each of its fields is corrupted in turn, in a create and in an update. A
+// document that holds a `patch`, and perhaps a `subresource`, is a strategic
+// merge patch to the object before it, and is corrupted in the same way.
+//
+// Plain `go test` holds Wherry to the verdicts that upstream last gave, which
+// are in testdata/*.golden, for one corruption of each field. `make parity`
+// asks upstream itself, tries every corruption, adds the manifests in the folder
+// $WHERRY_MANIFESTS, and rewrites the golden files.
+package parity
