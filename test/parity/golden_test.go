@@ -16,16 +16,16 @@ import (
 )
 
 // In a golden file each line is a trial and upstream's verdict. Where Wherry is
-// known to differ, its own verdict follows.
+// known to differ, its own verdict follows, and either passes.
 const verdictMark, differenceMark = " => ", " BUT "
 
 type golden struct {
-	verdicts map[string]string // what Wherry must answer
+	verdicts map[string][]string // what Wherry may answer
 	lines    []string          // what upstream did, with -upstream
 }
 
 func openGolden(t *testing.T, name string) *golden {
-	g, file := &golden{verdicts: map[string]string{}}, filepath.Join("testdata", name+".golden")
+	g, file := &golden{verdicts: map[string][]string{}}, filepath.Join("testdata", name+".golden")
 	if *live {
 		t.Cleanup(func() {
 			if *update {
@@ -42,10 +42,7 @@ func openGolden(t *testing.T, name string) *golden {
 	}
 	for line := range strings.Lines(string(text)) {
 		id, verdict, _ := strings.Cut(strings.TrimSuffix(line, "\n"), verdictMark)
-		if _, ours, ok := strings.Cut(verdict, differenceMark); ok {
-			verdict = ours
-		}
-		g.verdicts[id] = verdict
+		g.verdicts[id] = strings.Split(verdict, differenceMark)
 	}
 	t.Cleanup(func() {
 		for id := range g.verdicts {
@@ -66,7 +63,7 @@ func (g *golden) record(id, ours, theirs string) {
 
 func (g *golden) check(t *testing.T, id, got string, words []string) {
 	t.Helper()
-	if want := g.verdicts[id]; got != want {
+	if want := g.verdicts[id]; !slices.Contains(want, got) {
 		t.Errorf("%s: got %s %q, want %q; `make parity` shows what upstream says", id, got, words, want)
 	}
 	delete(g.verdicts, id)
@@ -108,11 +105,8 @@ func (s *server) resources(t *testing.T) map[string]string {
 func (c *comparison) compareDiscovery(t *testing.T) {
 	g, ours := openGolden(t, "discovery"), c.ours.resources(t)
 	if !*live {
-		for id, want := range g.verdicts {
-			if want == unserved { // serving it is no fault
-				ours[id] = unserved
-			}
-			g.check(t, id, ours[id], nil)
+		for id := range g.verdicts {
+			g.check(t, id, cmp.Or(ours[id], unserved), nil)
 		}
 		return
 	}

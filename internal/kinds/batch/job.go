@@ -37,7 +37,7 @@ func job() *kinds.Kind {
 		},
 		Default:        defaultJob,
 		PrepareCreate:  generateSelector,
-		Validate:       check.Object(validateNewJob),
+		Validate:       check.Object(validateJob),
 		ValidateUpdate: check.Update(validateJobUpdate),
 		Warnings: func(j *batchv1.Job) []string {
 			return append(check.HostNameWarning(j.Name), podspec.TemplateWarnings(&j.Spec.Template)...)

@@ -22,7 +22,7 @@ func isIndexed(s *batchv1.JobSpec) bool {
 	return ptr.Deref(s.CompletionMode, "") == batchv1.IndexedCompletion
 }
 
-func validateNewJob(f check.Field, j *batchv1.Job) {
+func validateJob(f check.Field, j *batchv1.Job) {
 	s, spec := &j.Spec, f.At("spec")
 	if !ptr.Deref(s.ManualSelector, false) && s.Selector != nil {
 		own, at := ownLabels(j), spec.At("template.metadata.labels")
@@ -37,23 +37,18 @@ func validateNewJob(f check.Field, j *batchv1.Job) {
 			spec.At("selector").Invalid(s.Selector, "`selector` not auto-generated")
 		}
 	}
-	validateJob(f, j)
+	validateJobSpec(spec, s)
+	if s.Selector == nil {
+		spec.At("selector").Required("")
+	}
+	spec.At("selector").Selector(s.Selector)
+	if selector, err := metav1.LabelSelectorAsSelector(s.Selector); err == nil {
+		podspec.ValidateSelected(spec.At("template"), &s.Template, selector)
+	}
 	if n := ptr.Deref(s.Completions, 0); isIndexed(s) && n > 0 {
 		if host := fmt.Sprintf("%s-%d", j.Name, n-1); len(check.DNSLabel(host)) > 0 {
 			f.At("metadata.name").Invalid(j.Name, "will not able to create pod with invalid DNS label: "+host)
 		}
-	}
-}
-
-func validateJob(f check.Field, j *batchv1.Job) {
-	f, s := f.At("spec"), &j.Spec
-	validateJobSpec(f, s)
-	if s.Selector == nil {
-		f.At("selector").Required("")
-	}
-	f.At("selector").Selector(s.Selector)
-	if selector, err := metav1.LabelSelectorAsSelector(s.Selector); err == nil {
-		podspec.ValidateSelected(f.At("template"), &s.Template, selector)
 	}
 }
 
