@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/wherry-k8s/wherry/internal/imagefile"
+	"github.com/wherry-k8s/wherry/internal/node/nodetest"
 )
 
 // TestNode runs its cases side by side on one cluster, each in a namespace of its own.
@@ -171,31 +172,13 @@ func (s *space) pod(name string) *corev1.Pod {
 	return pod
 }
 
-// summary is a pod's phase, and then each container's state with a + for each restart.
-func summary(pod *corev1.Pod) string {
-	words := []string{string(pod.Status.Phase)}
-	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		word := "unready"
-		switch state := c.State; {
-		case state.Waiting != nil:
-			word = state.Waiting.Reason
-		case state.Terminated != nil:
-			word = fmt.Sprintf("%s:%d", state.Terminated.Reason, state.Terminated.ExitCode)
-		case c.Ready:
-			word = "ready"
-		}
-		words = append(words, word+strings.Repeat("+", int(c.RestartCount)))
-	}
-	return strings.Join(words, " ")
-}
-
 // await waits for a pod to have a summary.
 func (s *space) await(name, want string) (pod *corev1.Pod) {
 	s.Helper()
 	s.eventually(func() error {
-		if pod = s.pod(name); summary(pod) != want {
+		if pod = s.pod(name); nodetest.Summary(pod) != want {
 			status, _ := yaml.Marshal(pod.Status)
-			return fmt.Errorf("pod %s is %q, want %q\n%s", name, summary(pod), want, status)
+			return fmt.Errorf("pod %s is %q, want %q\n%s", name, nodetest.Summary(pod), want, status)
 		}
 		return nil
 	})
@@ -214,7 +197,7 @@ func (s *space) remove(name string) {
 	s.check(s.core.Pods(s.name).Delete(s.Context(), name, metav1.DeleteOptions{}))
 	s.eventually(func() error {
 		if pod, err := s.core.Pods(s.name).Get(s.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-			return fmt.Errorf("pod %s is still %q (%w)", name, summary(pod), err)
+			return fmt.Errorf("pod %s is still %q (%w)", name, nodetest.Summary(pod), err)
 		}
 		return nil
 	})

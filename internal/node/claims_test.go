@@ -1,0 +1,84 @@
+package node_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+func (w world) claims() corev1client.PersistentVolumeClaimInterface {
+	return w.core.PersistentVolumeClaims("default")
+}
+
+func (w world) claim(name, size, more string) {
+	w.Helper()
+	w.check(w.claims().Create(w.Context(), decode[corev1.PersistentVolumeClaim](w, fmt.Sprintf(
+		`{metadata: {name: %s}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}, %s}}`, name, size, more)), metav1.CreateOptions{}))
+}
+
+// storage lists the claims with their sizes, and then the volumes with their claims.
+func (w world) storage() string {
+	w.Helper()
+	w.Settle()
+	var entries []string
+	claims, err := w.claims().List(w.Context(), metav1.ListOptions{})
+	w.check(nil, err)
+	for _, c := range claims.Items {
+		entries = append(entries, fmt.Sprint(c.Name, " ", c.Status.Phase, " ", c.Status.Capacity.Storage()))
+	}
+	volumes, err := w.core.PersistentVolumes().List(w.Context(), metav1.ListOptions{})
+	w.check(nil, err)
+	for _, v := range volumes.Items {
+		name, _, _ := strings.Cut(v.Name, "-")
+		entries = append(entries, fmt.Sprint(name, " ", v.Status.Phase, " ", ptr.Deref(v.Spec.ClaimRef, corev1.ObjectReference{Name: "-"}).Name))
+	}
+	return strings.Join(entries, ", ")
+}
+
+func TestProvisionedClaim(t *testing.T) {
+	w := newWorld(t)
+	w.claim("data", "1Gi", "")
+	w.same(w.storage(), "data Pending 0")
+	w.create("p", `{volumes: [{name: v, persistentVolumeClaim: {claimName: data}}], containers: [{name: a, image: any, volumeMounts: [{name: v, mountPath: /v}]}]}`)
+	w.is("p", "Running ready")
+	w.same(w.storage(), "data Bound 1Gi, pvc Bound data")
+
+	w.check(w.claims().Patch(t.Context(), "data", types.MergePatchType, []byte(`{"spec":{"resources":{"requests":{"storage":"2Gi"}}}}`), metav1.PatchOptions{}))
+	w.same(w.storage(), "data Bound 2Gi, pvc Bound data")
+	w.check(nil, w.claims().Delete(t.Context(), "data", metav1.DeleteOptions{}))
+	w.same(w.storage(), "data Bound 2Gi, pvc Bound data")
+	w.delete("p")
+	w.same(w.storage(), "")
+}
+
+func TestClaimsOfExistingVolumes(t *testing.T) {
+	w := newWorld(t)
+	volumes := w.core.PersistentVolumes()
+	volume := func(name, size string) {
+		w.check(volumes.Create(t.Context(), decode[corev1.PersistentVolume](w, fmt.Sprintf(
+			`{metadata: {name: %s}, spec: {accessModes: [ReadWriteOnce], capacity: {storage: %s}, hostPath: {path: /data}}}`, name, size)), metav1.CreateOptions{}))
+	}
+	const noClass = `storageClassName: ""`
+	volume("large", "9Gi")
+	volume("medium", "3Gi")
+	volume("small", "1Gi")
+	w.Settle()
+	w.claim("a", "2Gi", noClass)
+	w.claim("b", "2Gi", noClass+", volumeName: small")
+	w.claim("c", "20Gi", noClass)
+	w.same(w.storage(), "a Bound 3Gi, b Pending 0, c Pending 0, large Available -, medium Bound a, small Available -")
+	volume("vast", "20Gi")
+	w.check(nil, volumes.Delete(t.Context(), "medium", metav1.DeleteOptions{}))
+	w.same(w.storage(), "a Bound 3Gi, b Pending 0, c Bound 20Gi, large Available -, medium Bound a, small Available -, vast Bound c")
+
+	w.check(nil, w.claims().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	w.Settle()
+	w.claim("c", "20Gi", noClass) // a new claim does not get the data of the old one of its name
+	w.same(w.storage(), "c Pending 0, large Available -, small Available -, vast Released c")
+}

@@ -1,0 +1,157 @@
+//go:build linux
+
+package host_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/wherry-k8s/wherry/internal/clock"
+	"github.com/wherry-k8s/wherry/internal/imagefile"
+	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/host"
+	"github.com/wherry-k8s/wherry/internal/node/nodetest"
+	"github.com/wherry-k8s/wherry/internal/node/oci/supervisor"
+	"github.com/wherry-k8s/wherry/internal/node/volumes"
+	"github.com/wherry-k8s/wherry/internal/sandbox"
+	"github.com/wherry-k8s/wherry/internal/server"
+)
+
+func TestMain(m *testing.M) {
+	sandbox.Main()
+	os.Exit(m.Run())
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// The pod's token is renewed before it expires, on the cluster's clock. The
+// container cannot start, which does not matter to its volumes.
+func TestTokensRotate(t *testing.T) {
+	dir, now := filepath.Join(t.TempDir(), "a data,dir:"), &clock.Clock{}
+	store, err := host.Images(dir)
+	check(t, err)
+	archive := filepath.Join(t.TempDir(), "image.tar")
+	check(t, imagefile.Create(archive, nil, imagefile.Image{Name: "empty:v1", Config: v1.Config{Cmd: []string{"/absent"}}}))
+	f, err := os.Open(archive)
+	check(t, err)
+	defer f.Close()
+	_, err = store.Load(t.Context(), f, "")
+	check(t, err)
+
+	s, err := server.Start(t.Context(), server.Config{Clock: now, Nodes: func(_ context.Context, env server.NodeEnvironment) (server.Nodes, error) {
+		h, err := host.Open(host.Config{DataDir: dir, Store: env.Store, ServiceRange: env.ServiceRange, API: env.API})
+		if err != nil {
+			return server.Nodes{}, err
+		}
+		return server.Nodes{Runtime: h.Runtime, Objects: []*corev1.Node{h.Node}, Run: func(ctx context.Context) { _ = h.Run(ctx) }, Close: h.Close}, nil
+	}})
+	check(t, err)
+	defer func() { check(t, errors.Join(s.Close(), host.Reset(dir))) }()
+	pods := corev1client.NewForConfigOrDie(s.RESTConfig()).Pods("default")
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "empty:v1"}}}}
+	pod, err = pods.Create(t.Context(), pod, metav1.CreateOptions{})
+	check(t, err)
+	nodetest.Eventually(t, func() error {
+		current, err := pods.Get(t.Context(), "p", metav1.GetOptions{})
+		if got := nodetest.Summary(current); !strings.HasPrefix(got, "Running CrashLoopBackOff") {
+			return fmt.Errorf("the pod is %s (%w)", got, err)
+		}
+		return nil
+	})
+
+	path := filepath.Join(dir, "node/pods", string(pod.UID), "sandbox/volumes", pod.Spec.Volumes[0].Name, "token")
+	var last []byte
+	for range 3 {
+		nodetest.Eventually(t, func() error {
+			token, err := os.ReadFile(path)
+			if check(t, err); string(token) == string(last) {
+				return errors.New("the token is still the old one")
+			}
+			last = token
+			return nil
+		})
+		_, _, err := s.Tokens.Verify(s.Store.Durable(), string(last), nil)
+		check(t, err)
+		now.Advance(50 * time.Minute)
+	}
+}
+
+// A reader that goes through ..data sees all of one version, never parts of two.
+func TestFilesChangeTogether(t *testing.T) {
+	places := volumes.Places{Memory: t.TempDir()}
+	write := func(version int) string {
+		content := node.File{Data: fmt.Append(nil, version), Mode: 0o644}
+		src, err := places.SetUp(&corev1.Pod{}, node.Volume{Name: "v", Files: map[string]node.File{"a": content, "dir/b": content}})
+		if err != nil {
+			t.Error(err)
+		}
+		return src.Path
+	}
+	dir, done := write(0), make(chan struct{})
+	go func() {
+		defer close(done)
+		for version := range 200 {
+			write(version)
+		}
+	}()
+	for reading := true; reading; {
+		select {
+		case <-done:
+			reading = false
+		default:
+		}
+		version, err := os.Readlink(dir + "/..data")
+		if err != nil {
+			t.Error(err)
+		}
+		a, aErr := os.ReadFile(filepath.Join(dir, version, "a"))
+		b, bErr := os.ReadFile(filepath.Join(dir, version, "dir/b"))
+		if aErr == nil && bErr == nil && (string(a) != string(b) || len(a) == 0) { // else that version has been removed
+			t.Errorf("read %q beside %q", a, b)
+		}
+	}
+	before, _ := os.Readlink(dir + "/..data")
+	write(199)
+	if entries, _ := os.ReadDir(dir); len(entries) != 4 || entries[0].Name() != before {
+		t.Errorf("after a write that changes nothing, %s has %v", before, entries)
+	}
+}
+
+func TestRemovalStaysInside(t *testing.T) {
+	root, elsewhere := t.TempDir(), t.TempDir()
+	check(t, os.WriteFile(elsewhere+"/precious", nil, 0o600))
+	for _, path := range []string{elsewhere, root, root + "/..", root + "/pvc-a/../../" + filepath.Base(elsewhere)} {
+		if volumes.RemoveProvisioned(root, path) == nil {
+			t.Errorf("%s was taken for a volume", path)
+		}
+	}
+	check(t, volumes.Bind(elsewhere, root+"/pvc-a/mounted \t\\here"))
+	check(t, volumes.RemoveProvisioned(root, root+"/pvc-a"))
+	_, err := os.Stat(elsewhere + "/precious")
+	check(t, err)
+}
+
+func FuzzLogRecord(f *testing.F) {
+	f.Add([]byte("2026-01-02T03:04:05.6Z stdout F two words\n"))
+	f.Fuzz(func(t *testing.T, line []byte) {
+		if r, ok := supervisor.ParseRecord(line); ok && !strings.HasSuffix(strings.TrimSuffix(string(line), "\n"), " "+string(r.Text)) {
+			t.Errorf("%q has the text %q", line, r.Text)
+		}
+	})
+}

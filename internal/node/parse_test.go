@@ -1,0 +1,40 @@
+package node
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestExpand(t *testing.T) {
+	env := in(map[string]string{"A": "1", "B": "$(A)", "EMPTY": ""})
+	for text, want := range map[string]string{
+		"$(A)-$(A)": "1-1", "$(B)": "$(A)", "x$(EMPTY)y": "xy", "$(C)": "$(C)", "$()": "$()", "$$(A)": "$(A)", "$$$(A)": "$1",
+		"$$": "$", "$": "$", "a$b": "a$b", "$(A": "$(A", "$($$": "$($", "$(A$(A))": "$(A$(A))", "${A}": "${A}",
+	} {
+		if got := expand(text, env); got != want {
+			t.Errorf("expand(%q) = %q, want %q", text, got, want)
+		}
+	}
+}
+
+// Doubling each dollar sign protects any text.
+func FuzzExpand(f *testing.F) {
+	f.Add("$(A) $$ $( $")
+	f.Fuzz(func(t *testing.T, text string) {
+		env := in(map[string]string{"A": "1"})
+		expand(text, env)
+		if got := expand(strings.ReplaceAll(text, "$", "$$"), env); got != text {
+			t.Errorf("%q came back as %q", text, got)
+		}
+	})
+}
+
+func FuzzHealthStatus(f *testing.F) {
+	f.Add([]byte{0, 0, 0, 0, 2, 8, 1})
+	f.Add([]byte{0, 0, 0, 0, 0})
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		if serving := len(frame) > 6 && frame[5] == 8 && frame[6] == 1; serving != (healthStatus(frame) == "SERVING") {
+			t.Errorf("%v is %s", frame, healthStatus(frame))
+		}
+	})
+}

@@ -1,0 +1,101 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+const (
+	pods = 20
+	// rest is how long a side is left alone before its memory is read.
+	rest = 10 * time.Second
+)
+
+// result is in milliseconds and mebibytes.
+type result struct{ Median, Slowest, Memory, Supervisor float64 }
+
+// measure prints the result for the cluster in whose namespaces it runs.
+func measure(kubeconfig string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	defer cancel()
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return err
+	}
+	config.QPS = -1
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	var times []float64
+	for i := range pods {
+		took, err := startPod(ctx, core.Pods(metav1.NamespaceDefault), fmt.Sprint("pod-", i))
+		if err != nil {
+			return err
+		}
+		times = append(times, took.Seconds()*1000)
+	}
+	slices.Sort(times)
+	r := result{Median: times[pods/2], Slowest: times[pods-1]}
+	time.Sleep(rest)
+	r.Memory, r.Supervisor = memory()
+	return json.NewEncoder(os.Stdout).Encode(r)
+}
+
+// startPod returns the time from asking for a pod to seeing it Ready.
+func startPod(ctx context.Context, client corev1client.PodInterface, name string) (time.Duration, error) {
+	watch, err := client.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name, ResourceVersion: "0"})
+	if err != nil {
+		return 0, err
+	}
+	defer watch.Stop()
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	pod.Spec.Containers = []corev1.Container{{Name: "app", Image: image}}
+	began := time.Now()
+	if _, err := client.Create(ctx, pod, metav1.CreateOptions{}); err != nil {
+		return 0, err
+	}
+	for event := range watch.ResultChan() {
+		if pod, ok := event.Object.(*corev1.Pod); ok && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		}) {
+			return time.Since(began), nil
+		}
+	}
+	return 0, errors.Join(fmt.Errorf("%s did not become ready", name), ctx.Err())
+}
+
+// memory adds up the proportional set sizes in this PID namespace, but for
+// those of the applications, of its init and of this program.
+func memory() (total, supervisor float64) {
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		command, _ := os.ReadFile(dir + "/cmdline")
+		name, _, _ := strings.Cut(string(command), "\x00")
+		if dir == "/proc/1" || name == "/app" || name == os.Args[0] {
+			continue
+		}
+		rollup, _ := os.ReadFile(dir + "/smaps_rollup")
+		_, line, _ := strings.Cut(string(rollup), "\nPss:")
+		var kibibytes float64
+		_, _ = fmt.Sscan(line, &kibibytes) // the process may have ended
+		if total += kibibytes / 1024; name == "wherry-supervisor" {
+			supervisor = kibibytes / 1024
+		}
+	}
+	return total, supervisor
+}
