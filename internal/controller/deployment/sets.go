@@ -57,12 +57,16 @@ func revision(obj metav1.Object) int64 {
 
 // revision returns the revision that the current set is to have.
 func (r *rollout) revision() int64 {
-	next := int64(1)
+	own, highest := revision(r.current), int64(0)
 	for _, s := range r.old {
-		next = max(next, revision(s)+1)
+		highest = max(highest, revision(s))
 	}
-	// The Deployment remembers the highest, even if the set that had it is gone.
-	return max(next, revision(r.current), revision(r.d))
+	// The Deployment remembers the highest even if its set is gone, but one that is
+	// new can only have brought the number from another cluster.
+	if r.d.Status.ObservedGeneration > 0 && revision(r.d) != own {
+		highest = max(highest, revision(r.d))
+	}
+	return max(own, highest+1)
 }
 
 func sameTemplate(a, b corev1.PodTemplateSpec) bool {

@@ -44,8 +44,16 @@ func (r *rollout) report() []controller.Action {
 
 	// A write of the status may carry annotations, and does not raise the generation.
 	annotations := maps.Collect(maps.All(r.d.Annotations))
-	if r.current != nil {
+	if r.d.Status.ObservedGeneration == 0 {
+		delete(annotations, revisionNumber)
+	}
+	switch {
+	case r.current == nil:
+	case revision(r.current) == r.revision():
 		annotations[revisionNumber] = strconv.FormatInt(r.revision(), 10)
+	case len(r.Refusals) == 0:
+		// Whoever waits for the generation then reads the revision, which the next plan will have.
+		status.ObservedGeneration = r.d.Status.ObservedGeneration
 	}
 	if annotations[rolledBackTo] != r.digest || r.complete() {
 		delete(annotations, rolledBackTo)
@@ -106,7 +114,7 @@ func (r *rollout) trackProgress(status *appsv1.DeploymentStatus) []controller.Ac
 		subject = fmt.Sprintf("ReplicaSet %q", r.current.Name)
 	}
 	was := ptr.Deref(condition(status, appsv1.DeploymentProgressing), appsv1.DeploymentCondition{})
-	renewed := r.current != nil && r.revision() != revision(r.d)
+	renewed := r.current != nil && r.revision() != revision(r.d) && was.Reason != created
 	refusal := r.Refused(controller.Creates, kinds.ReplicaSets.Resource())
 
 	switch {

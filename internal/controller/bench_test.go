@@ -1,0 +1,81 @@
+//go:build unix
+
+package controller_test
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// BenchmarkRollout brings pods up behind Services and replaces them all. The time
+// for each pod should not grow with their number.
+func BenchmarkRollout(b *testing.B) {
+	for _, size := range []struct{ deployments, replicas, nodes int }{{1, 1000, 20}, {1, 10_000, 200}, {100, 10, 20}, {1000, 10, 200}, {15, 10_000, 5000}} {
+		pods := size.deployments * size.replicas
+		b.Run(fmt.Sprintf("%dx%d", size.deployments, size.replicas), func(b *testing.B) {
+			if pods > 10_000 && testing.Short() {
+				b.Skip("it takes minutes, and gigabytes")
+			}
+			cpu := processCPU()
+			for b.Loop() {
+				rollout(b, size.deployments, size.replicas, size.nodes)
+			}
+			b.ReportMetric(float64((processCPU()-cpu).Microseconds())/float64(pods*b.N), "cpu-µs/pod")
+		})
+	}
+}
+
+func rollout(b *testing.B, deployments, replicas, nodes int) {
+	w := newWorld(b, nil)
+	for i := range nodes {
+		w.create("node", fmt.Sprint("n", i), "")
+	}
+	w.start()
+	changed := make(chan store.Key, 1<<20)
+	_, stop := w.Store.Observe(func(_ *store.Snapshot, changes []*store.Change) {
+		for _, c := range changes {
+			if c.Key.Resource == "pods" && c.New != nil {
+				changed <- c.Key
+			}
+		}
+	})
+	defer stop()
+	playNodes := func() {
+		for !w.Runner.Idle() || len(changed) > 0 {
+			select {
+			case key := <-changed:
+				if pod := kinds.Pods.Get(w.Store.Pending(), key.Namespace, key.Name); pod != nil {
+					w.runPod(pod)
+				}
+			case <-time.After(5 * time.Millisecond):
+			}
+		}
+	}
+	for i := range deployments {
+		w.create("svc", fmt.Sprint("web", i), "")
+		w.create("deploy", fmt.Sprint("web", i), fmt.Sprintf("{spec: {replicas: %d}}", replicas))
+	}
+	playNodes()
+	for i := range deployments {
+		w.patch(w.get("deploy", fmt.Sprint("web", i)), "", imagePatch("v2"))
+	}
+	playNodes()
+	pods := slices.Collect(kinds.Pods.List(w.Store.Pending(), ""))
+	if n := count(pods, func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image == "v2" }); n != deployments*replicas || n != len(pods) {
+		b.Fatalf("%d of %d pods are new", n, len(pods))
+	}
+}
+
+func processCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it cannot fail for the caller itself
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}

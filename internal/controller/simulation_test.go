@@ -1,0 +1,232 @@
+package controller_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/controller/job"
+	"github.com/wherry-k8s/wherry/internal/controller/workload"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+)
+
+var seeds = flag.Int("seeds", 8, "how many simulations to run")
+
+// TestSimulation mixes edits, scaling, failures, deletions and restarts between
+// single turns of the controllers. Rerun one seed with -run TestSimulation/^N$.
+func TestSimulation(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSimulation(t, uint64(seed))
+				for range 600 {
+					s.move()
+				}
+				s.finish()
+			})
+		})
+	}
+}
+
+const completions, parallelism = 8, 3
+
+type simulation struct {
+	*world
+	*rand.Rand
+	surge, unavailable int
+	// The most pods that web may have, and the fewest available that it may be left
+	// with. A change of size or a lost pod widens them until the controllers next settle.
+	most, least int
+	// successes are the pods of each Job that the test has made succeed.
+	successes map[string]int
+}
+
+func newSimulation(t *testing.T, seed uint64) *simulation {
+	s := &simulation{world: newWorld(t, nil), Rand: rand.New(rand.NewPCG(seed, 0)), successes: map[string]int{}}
+	s.surge = s.IntN(3)
+	s.unavailable = max(s.IntN(3), 1-s.surge)
+	for _, name := range []string{"n1", "n2", "n3"} {
+		s.create("node", name, "")
+	}
+	s.create("deploy", "web", fmt.Sprintf("{spec: {replicas: 6, minReadySeconds: %d, revisionHistoryLimit: 2, strategy: {rollingUpdate: {maxSurge: %d, maxUnavailable: %d}}}}",
+		s.IntN(2)*3, s.surge, s.unavailable))
+	s.create("svc", "web", "")
+	s.create("ds", "agent", fmt.Sprintf("{spec: {updateStrategy: {rollingUpdate: {maxSurge: %d, maxUnavailable: %d}}}}", seed%2, 1-seed%2))
+	s.create("sts", "db", "{spec: {replicas: 3, podManagementPolicy: Parallel}}")
+	for name, mode := range map[string]string{"plain": "NonIndexed", "indexed": "Indexed"} {
+		s.create("job", name, fmt.Sprintf("{spec: {completionMode: %s, completions: %d, parallelism: %d, backoffLimit: 1000, podReplacementPolicy: Failed}}", mode, completions, parallelism))
+	}
+	s.advance(time.Minute)
+	s.manual, s.heard = true, s.check
+	s.tighten()
+	return s
+}
+
+func (s *simulation) web() *appsv1.Deployment { return s.get("deploy", "web").(*appsv1.Deployment) }
+
+func (s *simulation) tighten() {
+	replicas := int(*s.web().Spec.Replicas)
+	s.most, s.least = replicas+s.surge, min(replicas-s.unavailable, count(s.pods("app", "web"), s.available))
+}
+
+func (s *simulation) available(pod *corev1.Pod) bool {
+	return (&workload.Availability{Now: time.Now(), MinReadySeconds: s.web().Spec.MinReadySeconds}).Available(pod)
+}
+
+func (s *simulation) pods(label, value string) []*corev1.Pod {
+	return slices.Collect(kinds.Pods.Find(s.Store.Pending(), kinds.Labelled("default", label, value)))
+}
+
+func (s *simulation) move() {
+	pods := slices.Collect(kinds.Pods.List(s.Store.Pending(), ""))
+	pod := &corev1.Pod{}
+	if len(pods) > 0 {
+		pod = pods[s.IntN(len(pods))]
+	}
+	running := workload.Active(pod) && pod.Status.Phase == corev1.PodRunning
+	switch roll := s.IntN(100); {
+	case roll < 35:
+		for n := s.IntN(8); n >= 0; n-- {
+			if !s.step() {
+				s.tighten()
+			}
+		}
+	case roll < 55:
+		for _, pod := range pods {
+			if s.IntN(2) == 0 {
+				s.runPod(pod)
+			}
+		}
+	case roll < 65:
+		s.settle()
+		s.tighten()
+	case roll < 70:
+		time.Sleep(time.Duration(s.IntN(30)) * time.Second)
+	case roll < 76:
+		target := [][2]string{{"deploy", "web"}, {"deploy", "web"}, {"ds", "agent"}, {"sts", "db"}}[s.IntN(4)]
+		s.patch(s.get(target[0], target[1]), "", imagePatch([]string{"v1", "v2", "v3", "v4", "bad"}[s.IntN(5)]))
+	case roll < 78:
+		replicas := s.IntN(10)
+		s.patch(s.web(), "", fmt.Sprintf("{spec: {replicas: %d}}", replicas))
+		s.patch(s.get("sts", "db"), "", fmt.Sprintf("{spec: {replicas: %d}}", replicas/2))
+		s.most, s.least = max(s.most, replicas+s.surge), 0
+	case roll < 80:
+		s.patch(s.get("job", "plain"), "", fmt.Sprintf("{spec: {suspend: %t}}", s.IntN(3) == 0))
+	case roll < 82:
+		s.restart()
+	case !running:
+	case roll < 92 && pod.Labels[batchv1.JobNameLabel] != "":
+		s.succeed(pod)
+	case roll >= 92:
+		if pod.Labels["app"] == "web" {
+			s.least = 0
+		}
+		if roll < 96 {
+			s.exit(pod, 1)
+		} else {
+			s.must(s.delete(pod, metav1.DeleteOptions{}))
+		}
+	}
+}
+
+// succeed ends a Job's pod, and sometimes deletes it before any controller has seen that.
+func (s *simulation) succeed(pod *corev1.Pod) {
+	if !slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer) {
+		return
+	}
+	s.successes[pod.Labels[batchv1.JobNameLabel]]++
+	if s.exit(pod, 0); s.IntN(2) == 0 {
+		s.must(s.delete(pod, metav1.DeleteOptions{}))
+	}
+}
+
+func count(pods []*corev1.Pod, is func(*corev1.Pod) bool) (n int) {
+	for _, pod := range pods {
+		if is(pod) {
+			n++
+		}
+	}
+	return n
+}
+
+// check holds each turn to the bounds.
+func (s *simulation) check(turn controller.Turn) {
+	web := s.pods("app", "web")
+	if n := count(web, workload.Active); n > s.most {
+		s.t.Fatalf("after %s, web has %d pods, and may have %d", turn.Controller, n, s.most)
+	}
+	for _, done := range turn.Done {
+		if done.Err != nil {
+			s.t.Fatalf("%s was refused: %v", turn.Controller, done.Err)
+		}
+		pod, ok := done.Before.(*corev1.Pod)
+		if n := count(web, s.available); ok && turn.Controller == "replicaset" && s.available(pod) && n < s.least {
+			s.t.Fatalf("deleting %s leaves web %d available pods, and it needs %d", pod.Name, n, s.least)
+		}
+	}
+	for _, name := range []string{"plain", "indexed"} {
+		running := count(s.pods(batchv1.JobNameLabel, name), func(pod *corev1.Pod) bool { return !workload.Finished(pod) })
+		if running > min(parallelism, completions-s.successes[name]) {
+			s.t.Fatalf("Job %s runs %d pods after %d successes", name, running, s.successes[name])
+		}
+	}
+	if n := count(s.pods("app", "agent"), workload.Active); n > 6 {
+		s.t.Fatalf("the DaemonSet has %d pods on 3 nodes", n)
+	}
+}
+
+// finish heals everything, and checks that it converges and then stays still.
+func (s *simulation) finish() {
+	for kind, name := range map[string]string{"deploy": "web", "ds": "agent", "sts": "db"} {
+		s.patch(s.get(kind, name), "", imagePatch("last"))
+	}
+	s.patch(s.get("job", "plain"), "", "{spec: {suspend: false}}")
+	s.manual = false
+	for range completions + 1 {
+		s.advance(11 * time.Minute)
+		for _, pod := range slices.Concat(s.pods(batchv1.JobNameLabel, "plain"), s.pods(batchv1.JobNameLabel, "indexed")) {
+			if workload.Active(pod) {
+				s.succeed(pod)
+			}
+		}
+	}
+	s.advance(2 * time.Hour)
+
+	want := map[string]int{"web": int(*s.web().Spec.Replicas), "agent": 3, "db": int(*s.get("sts", "db").(*appsv1.StatefulSet).Spec.Replicas)}
+	for app, n := range want {
+		pods := slices.DeleteFunc(s.pods("app", app), workload.Finished)
+		if done := count(pods, func(pod *corev1.Pod) bool { return workload.Ready(pod) && pod.Spec.Containers[0].Image == "last" }); done != n || len(pods) != n {
+			s.t.Errorf("%s has %d pods, %d of them ready with the last image; want %d", app, len(pods), done, n)
+		}
+	}
+	for _, name := range []string{"plain", "indexed"} {
+		if j := s.get("job", name).(*batchv1.Job); job.Finished(j) == nil || j.Status.Succeeded != completions || s.successes[name] != completions {
+			s.t.Errorf("Job %s ends with %+v, after %d pods succeeded", name, j.Status, s.successes[name])
+		}
+	}
+	addresses := 0
+	for _, subset := range s.get("ep", "web").(*corev1.Endpoints).Subsets {
+		addresses += len(subset.Addresses)
+	}
+	if sets := slices.Collect(kinds.ReplicaSets.List(s.Store.Pending(), "")); addresses != want["web"] || len(sets) > 3 {
+		s.t.Errorf("web has %d endpoints for %d pods, and %d sets with a history limit of 2", addresses, want["web"], len(sets))
+	}
+
+	s.heard = func(turn controller.Turn) {
+		if len(turn.Done) > 0 {
+			s.t.Errorf("planning again, %s acts on %s: %+v", turn.Controller, turn.Key, turn.Done[0].Action)
+		}
+	}
+	s.restart()
+	s.advance(time.Hour)
+}
