@@ -31,11 +31,7 @@ func validatingPolicy() *kinds.Kind {
 			f.At("status.conditions").Conditions(p.Status.Conditions)
 		})},
 		Row: func(p policy, now time.Time) []any {
-			param := "<unset>"
-			if k := p.Spec.ParamKind; k != nil {
-				param = k.APIVersion + "/" + k.Kind
-			}
-			return []any{p.Name, int64(len(p.Spec.Validations)), param, table.Age(p, now)}
+			return []any{p.Name, int64(len(p.Spec.Validations)), paramKindCell(p.Spec.ParamKind), table.Age(p, now)}
 		},
 	})
 }
@@ -70,21 +66,7 @@ func validateMatchResources(f check.Field, m *admissionv1.MatchResources) {
 
 func validatePolicy(f check.Field, p *admissionv1.ValidatingAdmissionPolicy) {
 	f, s := f.At("spec"), &p.Spec
-	check.OptionalOneOf(f.At("failurePolicy"), s.FailurePolicy, admissionv1.Fail, admissionv1.Ignore)
-	if k := s.ParamKind; k != nil {
-		f.At("paramKind.apiVersion").Require(k.APIVersion, groupVersion)
-		f.At("paramKind.kind").Require(strings.ToLower(k.Kind), validation.IsDNS1035Label)
-	}
-	if s.MatchConstraints == nil {
-		f.At("matchConstraints").Required("")
-	} else if validateMatchResources(f.At("matchConstraints"), s.MatchConstraints); len(s.MatchConstraints.ResourceRules) == 0 {
-		f.At("matchConstraints.resourceRules").Required("")
-	}
-	validateMatchConditions(f.At("matchConditions"), s.MatchConditions)
-	for f, v := range check.Each(f.At("variables"), s.Variables) {
-		f.At("name").Require(v.Name, content.IsCIdentifier)
-		f.At("expression").Present(strings.TrimSpace(v.Expression))
-	}
+	validateScope(f, s)
 	if len(s.Validations)+len(s.AuditAnnotations) == 0 {
 		f.At("validations").Required("validations or auditAnnotations must contain at least one item")
 		f.At("auditAnnotations").Required("validations or auditAnnotations must contain at least one item")
@@ -102,6 +84,25 @@ func validatePolicy(f check.Field, p *admissionv1.ValidatingAdmissionPolicy) {
 		if f.At("valueExpression").Present(strings.TrimSpace(a.ValueExpression)) && len(a.ValueExpression) > 5<<10 {
 			f.At("valueExpression").Required("must not exceed 5120 bytes in length")
 		}
+	}
+}
+
+// validateScope checks what the two kinds of policy share: what they apply to.
+func validateScope(f check.Field, s *admissionv1.ValidatingAdmissionPolicySpec) {
+	check.OptionalOneOf(f.At("failurePolicy"), s.FailurePolicy, admissionv1.Fail, admissionv1.Ignore)
+	if k := s.ParamKind; k != nil {
+		f.At("paramKind.apiVersion").Require(k.APIVersion, groupVersion)
+		f.At("paramKind.kind").Require(strings.ToLower(k.Kind), validation.IsDNS1035Label)
+	}
+	if s.MatchConstraints == nil {
+		f.At("matchConstraints").Required("")
+	} else if validateMatchResources(f.At("matchConstraints"), s.MatchConstraints); len(s.MatchConstraints.ResourceRules) == 0 {
+		f.At("matchConstraints.resourceRules").Required("")
+	}
+	validateMatchConditions(f.At("matchConditions"), s.MatchConditions)
+	for f, v := range check.Each(f.At("variables"), s.Variables) {
+		f.At("name").Require(v.Name, content.IsCIdentifier)
+		f.At("expression").Present(strings.TrimSpace(v.Expression))
 	}
 }
 
@@ -139,19 +140,29 @@ func policyBinding() *kinds.Kind {
 		Default:  func(b binding) { defaultResources(b.Spec.MatchResources) },
 		Validate: check.Object(validateBinding),
 		Row: func(b binding, now time.Time) []any {
-			param := "<unset>"
-			if ref := b.Spec.ParamRef; ref != nil && ref.Name != "" {
-				param = cmp.Or(ref.Namespace, "*") + "/" + ref.Name
-			} else if ref != nil {
-				param = ref.Selector.String()
-			}
-			return []any{b.Name, b.Spec.PolicyName, param, table.Age(b, now)}
+			return []any{b.Name, b.Spec.PolicyName, paramRefCell(b.Spec.ParamRef), table.Age(b, now)}
 		},
 	})
 }
 
 func validateBinding(f check.Field, b *admissionv1.ValidatingAdmissionPolicyBinding) {
 	f, s := f.At("spec"), &b.Spec
+	validateBound(f, s)
+	f = f.At("validationActions")
+	var actions check.Seen[admissionv1.ValidationAction]
+	for f, action := range check.Each(f, s.ValidationActions) {
+		check.OneOf(f, *action, admissionv1.Audit, admissionv1.Deny, admissionv1.Warn)
+		actions.Unique(f, *action)
+	}
+	if len(s.ValidationActions) == 0 {
+		f.Required("at least one validation action is required")
+	} else if actions.Has(admissionv1.Deny) && actions.Has(admissionv1.Warn) {
+		f.Invalid(s.ValidationActions, "must not contain both Deny and Warn (repeating the same validation failure information in the API response and headers serves no purpose)")
+	}
+}
+
+// validateBound checks what the two kinds of binding share.
+func validateBound(f check.Field, s *admissionv1.ValidatingAdmissionPolicyBindingSpec) {
 	f.At("policyName").Require(s.PolicyName, check.DNSSubdomain)
 	if ref := s.ParamRef; ref != nil {
 		f := f.At("paramRef")
@@ -168,15 +179,21 @@ func validateBinding(f check.Field, b *admissionv1.ValidatingAdmissionPolicyBind
 	if s.MatchResources != nil {
 		validateMatchResources(f.At("matchResources"), s.MatchResources)
 	}
-	f = f.At("validationActions")
-	var actions check.Seen[admissionv1.ValidationAction]
-	for f, action := range check.Each(f, s.ValidationActions) {
-		check.OneOf(f, *action, admissionv1.Audit, admissionv1.Deny, admissionv1.Warn)
-		actions.Unique(f, *action)
+}
+
+func paramKindCell(k *admissionv1.ParamKind) string {
+	if k == nil {
+		return "<unset>"
 	}
-	if len(s.ValidationActions) == 0 {
-		f.Required("at least one validation action is required")
-	} else if actions.Has(admissionv1.Deny) && actions.Has(admissionv1.Warn) {
-		f.Invalid(s.ValidationActions, "must not contain both Deny and Warn (repeating the same validation failure information in the API response and headers serves no purpose)")
+	return k.APIVersion + "/" + k.Kind
+}
+
+func paramRefCell(ref *admissionv1.ParamRef) string {
+	switch {
+	case ref == nil:
+		return "<unset>"
+	case ref.Name == "":
+		return ref.Selector.String()
 	}
+	return cmp.Or(ref.Namespace, "*") + "/" + ref.Name
 }

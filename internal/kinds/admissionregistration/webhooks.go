@@ -20,7 +20,7 @@ import (
 
 // Kinds returns the group's kinds.
 func Kinds() []*kinds.Kind {
-	return []*kinds.Kind{mutatingWebhooks(), validatingPolicy(), policyBinding(), validatingWebhooks()}
+	return []*kinds.Kind{mutatingPolicy(), mutatingBinding(), mutatingWebhooks(), validatingPolicy(), policyBinding(), validatingWebhooks()}
 }
 
 func info(name, plural string, columns ...string) kinds.Info {

@@ -50,12 +50,22 @@ func daemonSet() *kinds.Kind {
 
 // templateGeneration counts the changes to a DaemonSet's template.
 func templateGeneration(d *appsv1.DaemonSet) int64 {
-	n, _ := strconv.ParseInt(d.Annotations[appsv1.DeprecatedTemplateGeneration], 10, 64) // a garbled count starts again
+	n, _ := strconv.ParseInt(d.Annotations[appsv1.DeprecatedTemplateGeneration], 10, 64) // absent means 0
 	return n
 }
 
 func setTemplateGeneration(d *appsv1.DaemonSet, n int64) {
+	if text, ok := d.Annotations[appsv1.DeprecatedTemplateGeneration]; ok && len(integer(text)) > 0 {
+		return // validation refuses it
+	}
 	d.Annotations = labels.Merge(d.Annotations, labels.Set{appsv1.DeprecatedTemplateGeneration: strconv.FormatInt(n, 10)})
+}
+
+func integer(s string) []string {
+	if _, err := strconv.ParseInt(s, 10, 64); err != nil {
+		return []string{"must be an integer"}
+	}
+	return nil
 }
 
 func defaultDaemonSet(d *appsv1.DaemonSet) {
@@ -71,6 +81,7 @@ func defaultDaemonSet(d *appsv1.DaemonSet) {
 }
 
 func validateDaemonSet(f check.Field, d *appsv1.DaemonSet) {
+	f.At("metadata.annotations").Key(appsv1.DeprecatedTemplateGeneration).Is(d.Annotations[appsv1.DeprecatedTemplateGeneration], integer)
 	f, s := f.At("spec"), &d.Spec
 	f.At("selector").Selector(s.Selector)
 	if selector, err := metav1.LabelSelectorAsSelector(s.Selector); err == nil {

@@ -1,4 +1,4 @@
-// Package certificates declares CertificateSigningRequests.
+// Package certificates declares CertificateSigningRequests and ClusterTrustBundles.
 package certificates
 
 import (
@@ -30,9 +30,12 @@ type (
 
 const approved, denied, failed = certificatesv1.CertificateApproved, certificatesv1.CertificateDenied, certificatesv1.CertificateFailed
 
-// Kinds returns the group's kinds. Admission records who made a request.
-func Kinds() []*kinds.Kind {
-	return []*kinds.Kind{kinds.Declare(kinds.Declaration[*request, *certificatesv1.CertificateSigningRequestList]{
+// Kinds returns the group's kinds.
+func Kinds() []*kinds.Kind { return []*kinds.Kind{signingRequest(), trustBundle()} }
+
+// signingRequest declares requests for certificates. Admission records who made one.
+func signingRequest() *kinds.Kind {
+	return kinds.Declare(kinds.Declaration[*request, *certificatesv1.CertificateSigningRequestList]{
 		Info: kinds.Info{
 			GroupVersion: certificatesv1.SchemeGroupVersion, Name: "CertificateSigningRequest", Plural: "certificatesigningrequests", ShortNames: []string{"csr"},
 			Columns:   table.Columns("Age", "SignerName", "Requestor", "RequestedDuration", "Condition"),
@@ -56,7 +59,7 @@ func Kinds() []*kinds.Kind {
 		}},
 		Row:    row,
 		Fields: map[string]func(*request) string{"spec.signerName": func(r *request) string { return r.Spec.SignerName }},
-	})}
+	})
 }
 
 func isDecision(c condition) bool { return c.Type == approved || c.Type == denied }

@@ -135,6 +135,9 @@ func undoNarrowing(spec check.Field, s, was *corev1.PodSpec) {
 			f.Index(i).Invalid(t, "only additions are allowed (no mutations or deletions)")
 		}
 	}
+	if affinity.NodeAffinity == nil && oldAffinity.NodeAffinity == nil {
+		return
+	}
 	if affinity.NodeAffinity = oldAffinity.NodeAffinity; check.Equal(affinity, oldAffinity) {
 		s.Affinity = was.Affinity
 	}

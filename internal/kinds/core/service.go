@@ -31,7 +31,7 @@ func service() *kinds.Kind {
 		Default:        defaultService,
 		PrepareCreate:  prepareService,
 		PrepareUpdate:  prepareServiceUpdate,
-		Validate:       check.Object(validateService),
+		Validate:       check.Object(validateNewService),
 		ValidateUpdate: check.Update(validateServiceUpdate),
 		Warnings:       serviceWarnings,
 		Status:         &kinds.Status[*corev1.Service]{Validate: check.Update(validateServiceStatus)},
@@ -149,11 +149,18 @@ func prepareServiceUpdate(svc, old *corev1.Service) {
 			s.IPFamilies = s.IPFamilies[:1:1]
 		}
 	}
-	chooseFamilies(s)
+	if !losesFamily(s, was) {
+		chooseFamilies(s)
+	}
 	dropOutgrown(s, was)
 	if !isLoadBalancer(s) {
 		svc.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 	}
+}
+
+// losesFamily reports whether an update drops a family that its policy still asks for.
+func losesFamily(s, was *corev1.ServiceSpec) bool {
+	return len(s.IPFamilies) == 1 && len(was.IPFamilies) == 2 && s.IPFamilyPolicy != nil && *s.IPFamilyPolicy != corev1.IPFamilyPolicySingleStack
 }
 
 // keepAssigned carries over the addresses that the client left out.
@@ -243,6 +250,7 @@ func serviceWarnings(svc *corev1.Service) (warnings []string) {
 	warn(isExternalName(s) && len(s.ExternalIPs) > 0, `spec.externalIPs is ignored when spec.type is "ExternalName"`)
 	warn(!isExternalName(s) && s.ExternalName != "", `spec.externalName is ignored when spec.type is not "ExternalName"`)
 	warn(!isHeadless(s) && s.LoadBalancerIP != "", check.Ignored("spec.loadBalancerIP"))
+	warn(hasHealthCheck(s), check.Ignored("spec.healthCheckNodePort"))
 	warn(s.TrafficDistribution != nil, check.Ignored("spec.trafficDistribution"))
 	return warnings
 }

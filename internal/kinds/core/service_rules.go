@@ -9,6 +9,20 @@ import (
 	"github.com/wherry-k8s/wherry/internal/kinds/check"
 )
 
+// validateNewService adds that protocols share a node port only if they share the port too.
+func validateNewService(f check.Field, svc *corev1.Service) {
+	if validateService(f, svc); f.Faults() > 0 {
+		return
+	}
+	serves := map[int32]int32{}
+	for f, p := range check.Each(f.At("spec.ports"), svc.Spec.Ports) {
+		if port, ok := serves[p.NodePort]; ok && p.NodePort != 0 && port != p.Port {
+			f.At("nodePort").Invalid(p.NodePort, "provided port is already allocated")
+		}
+		serves[p.NodePort] = p.Port
+	}
+}
+
 func validateService(f check.Field, svc *corev1.Service) {
 	// Upstream settles the address families first, and stops if it cannot.
 	s, spec := &svc.Spec, f.At("spec")
@@ -225,6 +239,9 @@ func validateServiceUpdate(f check.Field, svc, old *corev1.Service) {
 	validateService(f, svc)
 	if len(s.ClusterIPs) > 0 && len(was.ClusterIPs) > 0 && !isExternalName(s) && s.ClusterIPs[0] != was.ClusterIPs[0] {
 		spec.At("clusterIPs").Index(0).Invalid(s.ClusterIPs, fixed)
+	}
+	if losesFamily(s, was) {
+		spec.At("ipFamilyPolicy").Invalid(*s.IPFamilyPolicy, "must be 'SingleStack' to release the secondary IP family")
 	}
 	if isLoadBalancer(s) && isLoadBalancer(was) && !ptr.Equal(s.LoadBalancerClass, was.LoadBalancerClass) {
 		spec.At("loadBalancerClass").Invalid(s.LoadBalancerClass, fixed)

@@ -30,7 +30,12 @@ func claim() *kinds.Kind {
 			c.Status.Phase = corev1.ClaimPending
 			reconcileDataSource(&c.Spec)
 		},
-		PrepareUpdate:  func(c, _ claim) { reconcileDataSource(&c.Spec) },
+		PrepareUpdate: func(c, old claim) {
+			if c.Spec.DataSourceRef == nil && check.Equal(c.Spec.DataSource, old.Spec.DataSource) {
+				c.Spec.DataSourceRef = old.Spec.DataSourceRef
+			}
+			reconcileDataSource(&c.Spec)
+		},
 		Validate:       check.Object(func(f check.Field, c claim) { volume.ClaimSpec(f.At("spec"), &c.Spec) }),
 		ValidateUpdate: check.Update(validateClaimUpdate),
 		Warnings:       claimWarnings,
@@ -118,6 +123,9 @@ func validateClaimStatus(f check.Field, c, _ *corev1.PersistentVolumeClaim) {
 }
 
 func claimWarnings(c *corev1.PersistentVolumeClaim) (warnings []string) {
+	if *c.Spec.VolumeMode == corev1.PersistentVolumeBlock {
+		warnings = append(warnings, check.Ignored("spec.volumeMode"))
+	}
 	if c.Spec.DataSourceRef != nil {
 		warnings = append(warnings, check.Ignored("spec.dataSourceRef"))
 	}

@@ -35,12 +35,7 @@ func ingress() *kinds.Kind {
 			}
 		}),
 		ValidateUpdate: check.Update(func(f check.Field, in, _ ingress) { validateIngress(f.At("spec"), &in.Spec) }),
-		Warnings: func(in ingress) []string {
-			if _, ok := in.Annotations[classAnnotation]; ok && in.Spec.IngressClassName == nil {
-				return []string{`annotation "` + classAnnotation + `" is deprecated, please use 'spec.ingressClassName' instead`}
-			}
-			return nil
-		},
+		Warnings:       ingressWarnings,
 		Status: &kinds.Status[ingress]{Validate: check.Update(func(f check.Field, in, _ ingress) {
 			for f, address := range check.Each(f.At("status.loadBalancer.ingress"), in.Status.LoadBalancer.Ingress) {
 				f.LoadBalancerAddress(address.IP, address.Hostname)
@@ -48,6 +43,21 @@ func ingress() *kinds.Kind {
 		})},
 		Row: ingressRow,
 	})
+}
+
+func ingressWarnings(in *networkingv1.Ingress) (warnings []string) {
+	if _, ok := in.Annotations[classAnnotation]; ok && in.Spec.IngressClassName == nil {
+		warnings = append(warnings, `annotation "`+classAnnotation+`" is deprecated, please use 'spec.ingressClassName' instead`)
+	}
+	toResource := in.Spec.DefaultBackend != nil && in.Spec.DefaultBackend.Resource != nil
+	for _, rule := range in.Spec.Rules {
+		toResource = toResource || rule.HTTP != nil &&
+			slices.ContainsFunc(rule.HTTP.Paths, func(p networkingv1.HTTPIngressPath) bool { return p.Backend.Resource != nil })
+	}
+	if toResource {
+		warnings = append(warnings, check.Ignored("a backend's resource"))
+	}
+	return warnings
 }
 
 func validateIngress(f check.Field, s *networkingv1.IngressSpec) {

@@ -26,8 +26,13 @@ func Kinds() []*kinds.Kind {
 			validate(f, c)
 			check.Immutable(f.At("handler"), c.Handler, old.Handler)
 		}),
-		Warnings: func(class) []string { return []string{check.Ignored("handler")} },
-		Row:      func(c class, now time.Time) []any { return []any{c.Name, c.Handler, table.Age(c, now)} },
+		Warnings: func(c class) []string {
+			if c.Handler != "runc" && c.Handler != "crun" {
+				return []string{"handler is stored, but Wherry's nodes have only runc or crun"}
+			}
+			return nil
+		},
+		Row: func(c class, now time.Time) []any { return []any{c.Name, c.Handler, table.Age(c, now)} },
 	})}
 }
 

@@ -96,7 +96,7 @@ func ValidateProfileAnnotations(spec check.Field, annotations map[string]string,
 	}
 	agree := func(f check.Field, what, key, kind string, name *string) {
 		switch annotation, ok := annotations[key]; {
-		case !ok:
+		case !ok, kind != "Localhost" && kind != "RuntimeDefault" && kind != "Unconfined":
 		case profileType(annotation) != kind:
 			f.At("type").Forbidden(what + " type in annotation and field must match")
 		case kind == "Localhost" && annotation != "localhost/"+ptr.Deref(name, ""):

@@ -93,6 +93,9 @@ func (w *warnings) container(list string, i int, c *corev1.Container) {
 	}
 	var names check.Seen[string]
 	for j, v := range c.Env {
+		if v.ValueFrom != nil && v.ValueFrom.FileKeyRef != nil {
+			w.ignore(true, fmt.Sprintf("spec.%s[%d].env[%d].valueFrom.fileKeyRef", list, i, j))
+		}
 		if !names.Add(v.Name) && !strings.Contains(v.Value, "$("+v.Name+")") {
 			w.add("spec.%s[%d].env[%d]: hides previous definition of %q, which may be dropped when using apply", list, i, j, v.Name)
 		}
@@ -106,6 +109,7 @@ func (w *warnings) container(list string, i int, c *corev1.Container) {
 }
 
 func (w *warnings) ignored(s *corev1.PodSpec) {
+	w.ignore(s.HostUsers != nil && !*s.HostUsers, "spec.hostUsers")
 	w.ignore(len(s.ResourceClaims) > 0, "spec.resourceClaims")
 	w.ignore(s.SecurityContext != nil && s.SecurityContext.WindowsOptions != nil, "spec.securityContext.windowsOptions")
 	for i := range s.Volumes {
@@ -113,7 +117,8 @@ func (w *warnings) ignored(s *corev1.PodSpec) {
 		foreign := v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(p corev1.VolumeProjection) bool {
 			return p.ClusterTrustBundle != nil || p.PodCertificate != nil
 		})
-		v.EmptyDir, v.HostPath, v.ConfigMap, v.Secret, v.DownwardAPI, v.Projected, v.PersistentVolumeClaim, v.Ephemeral = nil, nil, nil, nil, nil, nil, nil, nil
+		v.EmptyDir, v.HostPath, v.ConfigMap, v.Secret, v.DownwardAPI, v.Projected = nil, nil, nil, nil, nil, nil
+		v.PersistentVolumeClaim, v.Ephemeral = nil, nil
 		if foreign || v != (corev1.VolumeSource{}) {
 			w.add("spec.volumes[%d] is stored, but Wherry's nodes cannot mount this type of volume", i)
 		}

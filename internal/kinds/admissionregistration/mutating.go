@@ -1,0 +1,68 @@
+package admissionregistration
+
+import (
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/check"
+	"github.com/wherry-k8s/wherry/internal/kinds/fill"
+	"github.com/wherry-k8s/wherry/internal/kinds/table"
+)
+
+func mutatingPolicy() *kinds.Kind {
+	type policy = *admissionv1.MutatingAdmissionPolicy
+	return kinds.Declare(kinds.Declaration[policy, *admissionv1.MutatingAdmissionPolicyList]{
+		Info: info("MutatingAdmissionPolicy", "mutatingadmissionpolicies", "Mutations:integer", "ParamKind", "Age"),
+		Default: func(p policy) {
+			fill.Nil(&p.Spec.FailurePolicy, admissionv1.Fail)
+			defaultResources(p.Spec.MatchConstraints)
+		},
+		Validate: check.Object(validateMutatingPolicy),
+		Warnings: check.IgnoredKind[policy]("MutatingAdmissionPolicy"),
+		Row: func(p policy, now time.Time) []any {
+			return []any{p.Name, int64(len(p.Spec.Mutations)), paramKindCell(p.Spec.ParamKind), table.Age(p, now)}
+		},
+	})
+}
+
+func validateMutatingPolicy(f check.Field, p *admissionv1.MutatingAdmissionPolicy) {
+	f, s := f.At("spec"), &p.Spec
+	validateScope(f, &admissionv1.ValidatingAdmissionPolicySpec{
+		ParamKind: s.ParamKind, MatchConstraints: s.MatchConstraints, FailurePolicy: s.FailurePolicy, MatchConditions: s.MatchConditions, Variables: s.Variables,
+	})
+	check.RequiredOneOf(f.At("reinvocationPolicy"), s.ReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy, admissionv1.NeverReinvocationPolicy)
+	if len(s.Mutations) == 0 {
+		f.At("mutations").Required("mutations must contain at least one item")
+	}
+	for f, m := range check.Each(f.At("mutations"), s.Mutations) {
+		switch m.PatchType {
+		case admissionv1.PatchTypeApplyConfiguration:
+			f.At("applyConfiguration.expression").Present(ptr.Deref(m.ApplyConfiguration, admissionv1.ApplyConfiguration{}).Expression)
+			f.ForbidIf("jsonPatch", m.JSONPatch != nil, "must not be specified when patchType is ApplyConfiguration")
+		case admissionv1.PatchTypeJSONPatch:
+			f.At("jsonPatch.expression").Present(ptr.Deref(m.JSONPatch, admissionv1.JSONPatch{}).Expression)
+			f.ForbidIf("applyConfiguration", m.ApplyConfiguration != nil, "must not be specified when patchType is JSONPatch")
+		default:
+			check.RequiredOneOf(f.At("patchType"), m.PatchType, admissionv1.PatchTypeApplyConfiguration, admissionv1.PatchTypeJSONPatch)
+		}
+	}
+}
+
+func mutatingBinding() *kinds.Kind {
+	type binding = *admissionv1.MutatingAdmissionPolicyBinding
+	return kinds.Declare(kinds.Declaration[binding, *admissionv1.MutatingAdmissionPolicyBindingList]{
+		Info:    info("MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings", "PolicyName", "ParamRef", "Age"),
+		Default: func(b binding) { defaultResources(b.Spec.MatchResources) },
+		Validate: check.Object(func(f check.Field, b binding) {
+			s := &b.Spec
+			validateBound(f.At("spec"), &admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: s.PolicyName, ParamRef: s.ParamRef, MatchResources: s.MatchResources})
+		}),
+		Warnings: check.IgnoredKind[binding]("MutatingAdmissionPolicyBinding"),
+		Row: func(b binding, now time.Time) []any {
+			return []any{b.Name, b.Spec.PolicyName, paramRefCell(b.Spec.ParamRef), table.Age(b, now)}
+		},
+	})
+}
