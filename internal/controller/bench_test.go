@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/wherry-k8s/wherry/internal/controller/workload"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -18,22 +19,28 @@ import (
 // BenchmarkRollout brings pods up behind Services and replaces them all. The time
 // for each pod should not grow with their number.
 func BenchmarkRollout(b *testing.B) {
-	for _, size := range []struct{ deployments, replicas, nodes int }{{1, 1000, 20}, {1, 10_000, 200}, {100, 10, 20}, {1000, 10, 200}, {15, 10_000, 5000}} {
+	for _, size := range []struct{ deployments, replicas, nodes int }{{1, 1000, 20}, {1, 10_000, 200}, {100, 10, 20}, {1000, 10, 200}} {
 		pods := size.deployments * size.replicas
 		b.Run(fmt.Sprintf("%dx%d", size.deployments, size.replicas), func(b *testing.B) {
-			if pods > 10_000 && testing.Short() {
-				b.Skip("it takes minutes, and gigabytes")
-			}
 			cpu := processCPU()
 			for b.Loop() {
-				rollout(b, size.deployments, size.replicas, size.nodes)
+				rollOut(b, size.deployments, size.replicas, size.nodes, "v1", "v2")
 			}
 			b.ReportMetric(float64((processCPU()-cpu).Microseconds())/float64(pods*b.N), "cpu-µs/pod")
 		})
 	}
 }
 
-func rollout(b *testing.B, deployments, replicas, nodes int) {
+// BenchmarkLimits brings up as many nodes and pods as Kubernetes supports. It needs several gigabytes.
+func BenchmarkLimits(b *testing.B) {
+	cpu := processCPU()
+	for b.Loop() {
+		rollOut(b, 150, 1000, 5000, "v1")
+	}
+	b.ReportMetric(float64((processCPU()-cpu).Microseconds())/float64(150_000*b.N), "cpu-µs/pod")
+}
+
+func rollOut(b *testing.B, deployments, replicas, nodes int, images ...string) {
 	w := newWorld(b, nil)
 	for i := range nodes {
 		w.create("node", fmt.Sprint("n", i), "")
@@ -63,13 +70,16 @@ func rollout(b *testing.B, deployments, replicas, nodes int) {
 		w.create("svc", fmt.Sprint("web", i), "")
 		w.create("deploy", fmt.Sprint("web", i), fmt.Sprintf("{spec: {replicas: %d}}", replicas))
 	}
-	playNodes()
-	for i := range deployments {
-		w.patch(w.get("deploy", fmt.Sprint("web", i)), "", imagePatch("v2"))
+	for _, image := range images {
+		for i := range deployments {
+			w.patch(w.get("deploy", fmt.Sprint("web", i)), "", imagePatch(image))
+		}
+		playNodes()
 	}
-	playNodes()
 	pods := slices.Collect(kinds.Pods.List(w.Store.Pending(), ""))
-	if n := count(pods, func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image == "v2" }); n != deployments*replicas || n != len(pods) {
+	if n := count(pods, func(pod *corev1.Pod) bool {
+		return workload.Ready(pod) && pod.Spec.Containers[0].Image == images[len(images)-1]
+	}); n != deployments*replicas || n != len(pods) {
 		b.Fatalf("%d of %d pods are new", n, len(pods))
 	}
 }

@@ -13,7 +13,8 @@ import (
 
 const (
 	firstDelay   = 250 * time.Millisecond
-	longestDelay = 5 * time.Minute
+	longestRetry = time.Minute
+	longestDelay = 5 * time.Minute // between writes marked BackOff
 	// longestOutage bounds the wait after failed commits, which holds up every key.
 	longestOutage = 10 * time.Second
 	// Rests outside these bounds are not worth a timer, or would make a key seem stuck.
@@ -170,7 +171,7 @@ func (m *memory) end(j job, h history, res result, now time.Time) (again time.Ti
 		h.repeats.strike(now, longestDelay)
 	}
 	if res.panicked || res.tried && res.timed {
-		h.retries.strike(now, longestDelay)
+		h.retries.strike(now, longestRetry)
 	}
 	// The plan reports refusals, so it must hear when they begin and when they end.
 	news := len(res.refusals) != len(h.refusals) || res.tried

@@ -34,6 +34,7 @@ type Runner struct {
 
 	mu      sync.Mutex // taken under the store's write lock
 	inbox   []*store.Change
+	latest  *store.Snapshot // the state after the last change to arrive; nil before the first
 	arrived chan struct{}
 }
 
@@ -127,15 +128,17 @@ func (r *Runner) Step(ctx context.Context) (t Turn, ok bool) {
 // Idle reports whether the controllers have settled: they have seen every change,
 // and whatever else they mean to do waits for the clock.
 func (r *Runner) Idle() bool {
-	state := r.registry.Store.Pending()
+	r.mu.Lock()
+	state := cmp.Or(r.latest, r.registry.Store.Pending())
+	r.mu.Unlock()
 	r.dispatch()
 	// A key moves from the queue to a rest and back, so look at both together.
 	return r.memory.noneOwed(r.queue.Idle) && r.registry.Store.Pending() == state
 }
 
-func (r *Runner) collect(_ *store.Snapshot, changes []*store.Change) {
+func (r *Runner) collect(state *store.Snapshot, changes []*store.Change) {
 	r.mu.Lock()
-	r.inbox = append(r.inbox, changes...)
+	r.inbox, r.latest = append(r.inbox, changes...), state
 	r.mu.Unlock()
 	select {
 	case r.arrived <- struct{}{}:

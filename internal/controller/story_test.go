@@ -195,6 +195,9 @@ func webhook(behaviour, resource string) func(*registry.Write) error {
 		if rs, ok := w.New.(*appsv1.ReplicaSet); ok && behaviour == "edits" && w.Verb == registry.Create {
 			rs.Spec.Template.Annotations = map[string]string{"injected": "yes"}
 		}
+		if pod, ok := w.New.(*corev1.Pod); ok && behaviour == "unlabels" {
+			pod.Labels = nil
+		}
 		if behaviour == "fails" && w.Kind.Plural == resource && w.User.GetName() != registry.System().GetName() {
 			return apierrors.NewInternalError(errors.New("failed calling webhook"))
 		}

@@ -47,7 +47,9 @@ func New() controller.Controller {
 
 func covering(s store.Reader, pod *corev1.Pod) (budgets []*policyv1.PodDisruptionBudget) {
 	for budget := range kinds.PodDisruptionBudgets.List(s, pod.Namespace) {
-		if workload.Selector(budget.Spec.Selector).Matches(labels.Set(pod.Labels)) {
+		// Converting a selector validates it, which is slow, so most are ruled out first.
+		if selector, own := budget.Spec.Selector, labels.Set(pod.Labels); selector != nil &&
+			labels.ValidatedSetSelector(selector.MatchLabels).Matches(own) && workload.Selector(selector).Matches(own) {
 			budgets = append(budgets, budget)
 		}
 	}

@@ -44,7 +44,7 @@ func selects(svc *corev1.Service) bool {
 func backends(s controller.State, svc *corev1.Service) []*group {
 	var groups []*group
 	var numbers [][]int32 // the target ports of each group
-	family := familyOf(svc)
+	family, zones := familyOf(svc), map[string]string{}
 	for pod := range workload.Matching(s, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector)) {
 		address := addressOf(pod, family)
 		if address == "" {
@@ -63,7 +63,12 @@ func backends(s controller.State, svc *corev1.Service) []*group {
 				}
 			}
 		}
-		groups[i].endpoints = append(groups[i].endpoints, endpointOf(s, svc, pod, address))
+		zone, known := zones[pod.Spec.NodeName]
+		if !known {
+			zone = zoneOf(kinds.Nodes.Get(s, "", pod.Spec.NodeName))
+			zones[pod.Spec.NodeName] = zone
+		}
+		groups[i].endpoints = append(groups[i].endpoints, endpointOf(svc, pod, address, zone))
 	}
 	return groups
 }
@@ -111,7 +116,7 @@ func targetPort(pod *corev1.Pod, port *corev1.ServicePort) int32 {
 	return 0
 }
 
-func endpointOf(s controller.State, svc *corev1.Service, pod *corev1.Pod, address string) discoveryv1.Endpoint {
+func endpointOf(svc *corev1.Service, pod *corev1.Pod, address, zone string) discoveryv1.Endpoint {
 	serving, terminating := workload.Ready(pod), pod.DeletionTimestamp != nil
 	e := discoveryv1.Endpoint{
 		Addresses: []string{address},
@@ -126,8 +131,8 @@ func endpointOf(s controller.State, svc *corev1.Service, pod *corev1.Pod, addres
 	if pod.Spec.NodeName != "" {
 		e.NodeName = new(pod.Spec.NodeName)
 	}
-	if zone := zoneOf(kinds.Nodes.Get(s, "", pod.Spec.NodeName)); zone != "" {
-		e.Zone = &zone
+	if zone != "" {
+		e.Zone = new(zone)
 	}
 	if preference := ptr.Deref(svc.Spec.TrafficDistribution, ""); preference != "" && *e.Conditions.Ready {
 		var hints discoveryv1.EndpointHints

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -73,7 +74,10 @@ func ClaimFunc[T kinds.Object](s controller.State, table store.Table[T], owner k
 		if matches(obj) {
 			return false
 		}
-		writes = append(writes, Disown(obj, owner.GetUID()))
+		release := Disown(obj, owner.GetUID())
+		// If it never matched, as when a webhook changes its labels, nor will its replacement.
+		release.BackOff = s.Now.Sub(obj.GetCreationTimestamp().Time) < 10*time.Second
+		writes = append(writes, release)
 		return true
 	})
 	for obj := range table.Find(s, kinds.Orphans(owner.GetNamespace())) {
