@@ -11,4 +11,8 @@
 // are in testdata/*.golden, for one corruption of each field. `make parity`
 // asks upstream itself, tries every corruption, adds the manifests in the folder
 // $WHERRY_MANIFESTS, and rewrites the golden files.
+//
+// The scenarios in testdata/scenarios run real kubectl against the controllers, and
+// hold what it prints, and the sets, revisions and conditions that result, to
+// what upstream's gave.
 package parity
