@@ -95,10 +95,12 @@ func (p pool) pick(state *store.Snapshot, taken map[uint32]bool) (uint32, bool) 
 }
 
 // firstFree returns the least free number from first to last, or last+1. It halves
-// the span by counting index entries, which takes as long when the span is nearly full.
+// the span by counting index entries, and so never visits the numbers in use.
 func (p pool) firstFree(state *store.Snapshot, first, last uint32) uint32 {
 	before := state.Rank(p.term(first))
-	return first + uint32(sort.Search(int(last-first+1), func(i int) bool {
-		return state.Rank(p.term(first+uint32(i)+1))-before <= i
-	}))
+	gapWithin := func(i int) bool { return state.Rank(p.term(first+uint32(i)+1))-before <= i }
+	if !gapWithin(int(last - first)) {
+		return last + 1
+	}
+	return first + uint32(sort.Search(int(last-first), gapWithin))
 }
