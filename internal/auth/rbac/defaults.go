@@ -127,6 +127,14 @@ func Defaults() (objects []kinds.Object) {
 		}
 	}
 
+	// Admission holds controllers to the same rules against escalation as anyone.
+	aggregator := role("system:controller:clusterrole-aggregation-controller", rules(rule("escalate", rbacv1.GroupName, "clusterroles")))
+	objects = append(objects, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: defaultMeta(aggregator.Name),
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: aggregator.Name},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: "clusterrole-aggregation-controller"}},
+	})
+
 	reader := &rbacv1.Role{
 		ObjectMeta: defaultMeta("extension-apiserver-authentication-reader"),
 		Rules:      rules(rule(read, "", "configmaps")),
