@@ -31,8 +31,11 @@ func Main(args []string) int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
-	root := newRoot()
-	if program := filepath.Base(args[0]); strings.HasPrefix(program, "kubectl-") {
+	root, program := newRoot(), strings.TrimSuffix(filepath.Base(args[0]), ".exe")
+	if standIn := newStandIn(program); standIn != nil {
+		root = standIn
+	}
+	if strings.HasPrefix(program, "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl wherry"}
 	}
 	root.SetArgs(args[1:])
@@ -56,6 +59,9 @@ func newRoot() *cobra.Command {
 	root.AddGroup(&cobra.Group{ID: clusterGroup, Title: "Run a cluster:"}, &cobra.Group{ID: workloadGroup, Title: "Manage workloads, on any Kubernetes:"})
 	root.AddCommand(
 		newUp(),
+		newBackup(),
+		newRestore(),
+		newEnvtest(),
 		newDemo(),
 		newVersion(),
 	)

@@ -61,13 +61,13 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 	case o.nodes < 1:
 		return errors.New("--nodes must be at least 1; for a cluster with no node, use --runtime none")
 	case o.nodes > 1 && o.runtime != "simulated":
-		return errors.New("--nodes needs --runtime simulated; add real nodes with `wherry join`")
+		return errors.New("--nodes counts simulated nodes: add --runtime simulated")
 	}
 	if o.DataDir, err = filepath.Abs(o.DataDir); err != nil {
 		return err
 	}
 	if o.Kubeconfig == "" {
-		o.Kubeconfig = filepath.Join(o.DataDir, "kubeconfig")
+		o.Kubeconfig = server.KubeconfigFile(o.DataDir)
 	}
 	if o.inMemory {
 		o.DataDir = ""

@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -42,7 +43,7 @@ type Config struct {
 	Listen  string
 	// Hosts are further names and addresses by which clients reach the server.
 	Hosts []string
-	// Kubeconfig, if set, is where to keep the administrator's.
+	// Kubeconfig, if set, is where to keep the administrator's, besides the data directory.
 	Kubeconfig string
 
 	ServiceCIDR, NodePorts string
@@ -61,6 +62,20 @@ type Config struct {
 
 // StoreFile returns the path of the store in a data directory.
 func StoreFile(dataDir string) string { return filepath.Join(dataDir, "store.db") }
+
+// KubeconfigFile returns the path of the kubeconfig that every data directory has.
+func KubeconfigFile(dataDir string) string { return filepath.Join(dataDir, "kubeconfig") }
+
+// kubeconfigs returns the files to write. The one that the user waits for comes last.
+func (cfg Config) kubeconfigs() (paths []string) {
+	if cfg.DataDir != "" {
+		paths = append(paths, KubeconfigFile(cfg.DataDir))
+	}
+	if cfg.Kubeconfig != "" {
+		paths = append(paths, cfg.Kubeconfig)
+	}
+	return slices.Compact(paths)
+}
 
 // Server is a running cluster.
 type Server struct {
@@ -100,8 +115,8 @@ func (s *Server) start(ctx, life context.Context) error {
 	if err := controlplane.CheckNames(cfg.Controllers); err != nil {
 		return err
 	}
-	if cfg.Kubeconfig != "" {
-		if err := kubeconfig.Check(cfg.Kubeconfig); err != nil {
+	for _, path := range cfg.kubeconfigs() {
+		if err := kubeconfig.Check(path); err != nil {
 			return err
 		}
 	}
@@ -204,12 +219,14 @@ func (s *Server) serve(life context.Context, listener net.Listener, ranges addre
 func (s *Server) issueAdmin(life context.Context) (err error) {
 	issue := func() (pki.Pair, error) {
 		pair, err := s.Authority.Client("admin", user.SystemPrivilegedGroup)
-		if err == nil && s.cfg.Kubeconfig != "" {
-			err = kubeconfig.Write(s.cfg.Kubeconfig, s.restConfig(pair))
+		for _, path := range s.cfg.kubeconfigs() {
+			if err == nil {
+				err = kubeconfig.Write(path, s.restConfig(pair))
+			}
 		}
 		return pair, err
 	}
-	if s.admin, err = issue(); err != nil || s.cfg.Kubeconfig == "" {
+	if s.admin, err = issue(); err != nil || len(s.cfg.kubeconfigs()) == 0 {
 		return err
 	}
 	s.running.Go(func() {

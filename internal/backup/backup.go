@@ -1,0 +1,123 @@
+// Package backup writes a cluster's state to a file, and reads it back into any backend.
+//
+// A backup is one gzip stream, whose checksum covers it all: the line
+// "wherry-backup FORMAT REVISION", and then each record's key and value, each
+// after its length as a varint. FORMAT is store.Format.
+package backup
+
+import (
+	"bufio"
+	"compress/gzip"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Route is where a running server offers its backup.
+const Route = "wherry/backup"
+
+const header = "wherry-backup %d %d\n"
+
+// Write writes a backup of state.
+func Write(w io.Writer, state *store.Snapshot, codec store.Codec) error {
+	packed := gzip.NewWriter(w)
+	if _, err := fmt.Fprintf(packed, header, store.Format, state.Revision()); err != nil {
+		return err
+	}
+	var buf []byte
+	for key, obj := range state.All() {
+		value, err := codec.Encode(key, obj)
+		if err != nil {
+			return err
+		}
+		buf = appendField(appendField(buf[:0], []byte(key.String())), value)
+		if _, err := packed.Write(buf); err != nil {
+			return err
+		}
+	}
+	return packed.Close()
+}
+
+func appendField(buf, field []byte) []byte {
+	return append(binary.AppendUvarint(buf, uint64(len(field))), field...)
+}
+
+// Read passes each record of a backup to each, and returns the backup's revision.
+// Only a nil error says that the records were whole.
+func Read(r io.Reader, each func(store.Record) error) (revision uint64, err error) {
+	packed, err := gzip.NewReader(r)
+	if err != nil {
+		return 0, errors.New("it is not a Wherry backup")
+	}
+	in := bufio.NewReader(packed)
+	line, _ := in.ReadSlice('\n') // a failure leaves a line that does not scan
+	var format int
+	if _, err := fmt.Sscanf(string(line), header, &format, &revision); err != nil {
+		return 0, errors.New("it is not a Wherry backup")
+	} else if format > store.Format {
+		return 0, fmt.Errorf("it has format %d, and this version of Wherry reads up to %d", format, store.Format)
+	}
+	for {
+		if _, err := in.Peek(1); errors.Is(err, io.EOF) {
+			return revision, nil
+		}
+		record, err := readRecord(in)
+		if err != nil {
+			return 0, fmt.Errorf("it is damaged or incomplete: %w", err)
+		}
+		if err := each(record); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func readRecord(in *bufio.Reader) (store.Record, error) {
+	var fields [2][]byte
+	for i := range fields {
+		size, err := binary.ReadUvarint(in)
+		if err != nil {
+			return store.Record{}, err
+		} else if size > store.MaxTxBytes {
+			return store.Record{}, errors.New("a record is too long")
+		}
+		fields[i] = make([]byte, size)
+		if _, err := io.ReadFull(in, fields[i]); err != nil {
+			return store.Record{}, err
+		}
+	}
+	key, ok := store.ParseKey(string(fields[0]))
+	if !ok {
+		return store.Record{}, errors.New("a record has no key")
+	}
+	return store.Record{Key: key, Value: fields[1]}, nil
+}
+
+// Restore fills an empty backend from a backup, and returns the number of objects.
+// If it fails, the backend holds a part and must be thrown away.
+//
+// The revision moves past any that the cluster can have reached since the backup,
+// or since an earlier restore, so every client that remembers one lists again.
+func Restore(ctx context.Context, r io.Reader, backend store.Backend) (objects int, err error) {
+	maxRecords, maxBytes := backend.Capacity()
+	var batch []store.Record
+	bytes := 0
+	revision, err := Read(r, func(record store.Record) error {
+		if len(batch) == maxRecords || bytes+len(record.Value) > maxBytes {
+			if err := backend.Commit(ctx, 0, batch); err != nil {
+				return err
+			}
+			batch, bytes = nil, 0
+		}
+		batch, bytes, objects = append(batch, record), bytes+len(record.Value), objects+1
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return objects, backend.Commit(ctx, max(revision+1e9, uint64(max(time.Now().UnixMicro(), 0))), batch)
+}

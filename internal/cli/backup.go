@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/wherry-k8s/wherry/internal/atomicfile"
+	"github.com/wherry-k8s/wherry/internal/backup"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
+	"github.com/wherry-k8s/wherry/internal/server"
+	"github.com/wherry-k8s/wherry/internal/store"
+	"github.com/wherry-k8s/wherry/internal/store/bolt"
+)
+
+func newBackup() *cobra.Command {
+	var dataDir string
+	cmd := &cobra.Command{
+		Use:     "backup FILE",
+		GroupID: clusterGroup,
+		Short:   "Save the cluster's objects and keys, running or not",
+		Long: `Save the cluster's objects and keys, running or not. Images and the contents of
+volumes are not included. Whoever can read the file can act as the administrator.`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			data, err := os.Stat(server.StoreFile(dataDir))
+			if err != nil {
+				return fmt.Errorf("found no cluster (%w): give --data-dir the directory that `wherry up` uses", err)
+			}
+			if target, err := os.Stat(args[0]); err == nil && (os.SameFile(target, data) || !target.Mode().IsRegular()) {
+				return fmt.Errorf("%s cannot be replaced by a backup: name another file", args[0])
+			}
+			return atomicfile.Fill(args[0], func(w io.Writer) error {
+				err := backup.FromFile(cmd.Context(), w, server.StoreFile(dataDir), kinds.NewCatalog(builtin.All()))
+				if errors.Is(err, bolt.ErrLocked) {
+					err = download(cmd.Context(), w, server.KubeconfigFile(dataDir))
+				}
+				return err
+			})
+		},
+	}
+	addDataDir(cmd, &dataDir)
+	return cmd
+}
+
+// download fetches a backup from a running server, and checks that it arrived whole.
+func download(ctx context.Context, w io.Writer, kubeconfig string) error {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return err
+	}
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, config.Host+"/"+backup.Route, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("the server answered %s", resp.Status)
+	}
+	if _, err := backup.Read(io.TeeReader(resp.Body, w), func(store.Record) error { return nil }); err != nil {
+		return fmt.Errorf("the backup was not saved: %w", err)
+	}
+	return nil
+}
+
+func newRestore() *cobra.Command {
+	var dataDir string
+	cmd := &cobra.Command{
+		Use:     "restore FILE",
+		GroupID: clusterGroup,
+		Short:   "Make a data directory's store from a backup",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			f, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer f.Close()
+			objects, err := backup.ToFile(cmd.Context(), f, server.StoreFile(dataDir))
+			if err != nil {
+				return fmt.Errorf("cannot restore %s: %w", args[0], err)
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Restored %d objects to %s.\n", objects, dataDir)
+			return nil
+		},
+	}
+	addDataDir(cmd, &dataDir)
+	return cmd
+}
