@@ -6,9 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"path/filepath"
+	"path"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,12 +17,7 @@ import (
 type Client struct{ Dir string }
 
 func (c Client) dial() (*peer, error) {
-	path, done, err := shortPath(c.Dir, socketName)
-	if err != nil {
-		return nil, err
-	}
-	defer done()
-	conn, err := net.Dial("unix", path)
+	conn, err := openSocket(c.Dir, socketName, unix.Connect)
 	if err != nil {
 		return nil, err
 	}
@@ -117,12 +111,7 @@ func (c Client) spawn() (*os.Process, *peer, error) {
 		return nil, nil, err
 	}
 	defer func() { _ = listener.Close() }()
-	socket, err := listener.File()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer func() { _ = socket.Close() }()
-	log, err := os.OpenFile(filepath.Join(c.Dir, "supervisor.log"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(path.Join(c.Dir, "supervisor.log"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -134,7 +123,7 @@ func (c Client) spawn() (*os.Process, *peer, error) {
 	process, err := os.StartProcess("/proc/self/exe", []string{processName, c.Dir}, &os.ProcAttr{
 		Dir:   "/",
 		Env:   []string{"PATH=" + os.Getenv("PATH"), "GOMAXPROCS=2", "GOGC=25"},
-		Files: []*os.File{log, log, log, socket},
+		Files: []*os.File{log, log, log, listener},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
 	if err != nil {

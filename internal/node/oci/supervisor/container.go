@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"path"
 	"strconv"
 	"strings"
 	"sync"
@@ -78,9 +78,9 @@ func (c *container) launch(children *reaper, l Launch) error {
 		return err
 	}
 	if !status.Exited() || status.ExitStatus() != 0 {
-		return RuntimeError(filepath.Join(c.dir, RuntimeLog), fmt.Errorf("%s ended with code %d", l.Command[0], exitCode(status)))
+		return RuntimeError(path.Join(c.dir, RuntimeLog), fmt.Errorf("%s ended with code %d", l.Command[0], exitCode(status)))
 	}
-	if c.state.PID, err = ReadPID(filepath.Join(c.dir, PIDFile)); err != nil {
+	if c.state.PID, err = ReadPID(path.Join(c.dir, PIDFile)); err != nil {
 		return err
 	}
 	c.state.Birth = birth(c.state.PID)
@@ -116,14 +116,12 @@ func (c *container) adopt() error {
 	}
 	_ = unix.SetNonblock(fd, true)
 	process := os.NewFile(uintptr(fd), "process")
-	raw, err := process.SyscallConn()
-	if err != nil {
-		return err
-	}
 	c.wait = func() (int, bool) {
-		_ = raw.Read(func(fd uintptr) bool {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return n > 0
+		_ = whenReadable(process, func(fd int) error {
+			if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); n <= 0 {
+				return unix.EAGAIN
+			}
+			return nil
 		})
 		_ = process.Close()
 		return exitLost, true

@@ -5,7 +5,7 @@ package supervisor
 import (
 	"bytes"
 	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,7 +74,7 @@ func Segments(dir string) []int {
 }
 
 // SegmentPath returns the path of a log file.
-func SegmentPath(dir string, n int) string { return filepath.Join(dir, strconv.Itoa(n)+".log") }
+func SegmentPath(dir string, n int) string { return path.Join(dir, strconv.Itoa(n)+".log") }
 
 // logWriter appends to a container's log. When the disk is full it drops
 // output rather than stall the container.

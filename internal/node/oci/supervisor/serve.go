@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -29,12 +29,12 @@ type server struct {
 
 // peer is one connection to the supervisor, at either end.
 type peer struct {
-	net.Conn
+	*os.File
 	in *json.Decoder
 	mu sync.Mutex // orders writes
 }
 
-func newPeer(c net.Conn) *peer { return &peer{Conn: c, in: json.NewDecoder(c)} }
+func newPeer(c *os.File) *peer { return &peer{File: c, in: json.NewDecoder(c)} }
 
 func (p *peer) reply(r reply) {
 	p.mu.Lock()
@@ -52,21 +52,40 @@ func serve() error {
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // needs a capability that may be missing
-	inherited := os.NewFile(3, socketName)
-	listener, err := net.FileListener(inherited)
-	if err != nil {
-		return err
+	const inherited = 3
+	unix.CloseOnExec(inherited)
+	if err := unix.SetNonblock(inherited, true); err != nil {
+		return fmt.Errorf("take over the socket: %w", err)
 	}
-	_ = inherited.Close()
+	listener := os.NewFile(inherited, socketName)
+	unmapUnused()
 	s := &server{children: newReaper(), containers: map[string]*container{}, watchers: map[*peer]bool{}}
 	go s.children.run()
 	for {
-		conn, err := listener.Accept()
+		conn, err := accept(listener)
 		if err != nil { // out of descriptors: the containers still need their parent
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
 		go s.handle(newPeer(conn))
+	}
+}
+
+// unmapUnused gives up the pages of the executable that starting has touched.
+// The few that the supervisor needs come back from the page cache.
+func unmapUnused() {
+	maps, _ := os.ReadFile("/proc/self/smaps")
+	var start, end uintptr
+	var access string
+	for line := range strings.Lines(string(maps)) {
+		if fields := strings.Fields(line); !strings.HasSuffix(fields[0], ":") {
+			access = ""
+			if strings.Contains(line, " /") { // a file's
+				_, _ = fmt.Sscanf(line, "%x-%x %s", &start, &end, &access)
+			}
+		} else if (access == "r-xp" || access == "r--p") && fields[0] == "Anonymous:" && fields[1] == "0" { // no loader has edited it
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
+		}
 	}
 }
 

@@ -6,9 +6,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"path/filepath"
+	"path"
 	"sync"
 	"time"
 
@@ -18,7 +17,7 @@ import (
 // farEnds holds what a starting container gets its streams from.
 type farEnds struct {
 	stdio   []uintptr
-	console *net.UnixListener
+	console *os.File
 }
 
 func (e *farEnds) open(path string, flags int) error {
@@ -42,13 +41,17 @@ func (e *farEnds) close() {
 // receiveTerminal returns the master that the runtime sent before it exited.
 func (e *farEnds) receiveTerminal() (*os.File, error) {
 	_ = e.console.SetDeadline(time.Now().Add(writeTimeout))
-	conn, err := e.console.AcceptUnix()
+	conn, err := accept(e.console)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
 	control := make([]byte, unix.CmsgSpace(4))
-	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 4096), control)
+	var n int
+	err = whenReadable(conn, func(fd int) (err error) {
+		_, n, _, _, err = unix.Recvmsg(fd, make([]byte, 4096), control, unix.MSG_CMSG_CLOEXEC)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -91,33 +94,19 @@ func (c *container) openStreams(l Launch) (*farEnds, error) {
 // namedPipe makes an output stream. The container's end is open for reading
 // too, so that it gets no SIGPIPE should the supervisor die.
 func (e *farEnds) namedPipe(dir, name string) (*os.File, error) {
-	path := filepath.Join(dir, name)
-	if err := unix.Mkfifo(path, 0o600); err != nil {
-		return nil, fmt.Errorf("create %s: %w", path, err)
+	pipe := path.Join(dir, name)
+	if err := unix.Mkfifo(pipe, 0o600); err != nil {
+		return nil, fmt.Errorf("create %s: %w", pipe, err)
 	}
 	// A process that has changed its user may reopen /dev/stdout.
-	if err := errors.Join(os.Chmod(path, 0o622), e.open(path, unix.O_RDWR)); err != nil {
+	if err := errors.Join(os.Chmod(pipe, 0o622), e.open(pipe, unix.O_RDWR)); err != nil {
 		return nil, err
 	}
 	return openReader(dir, name)
 }
 
 func openReader(dir, name string) (*os.File, error) {
-	return os.OpenFile(filepath.Join(dir, name), os.O_RDONLY|unix.O_NONBLOCK, 0)
-}
-
-func listen(dir, name string) (*net.UnixListener, error) {
-	path, done, err := shortPath(dir, name)
-	if err != nil {
-		return nil, err
-	}
-	defer done()
-	_ = os.Remove(path)
-	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
-	if err == nil {
-		l.SetUnlinkOnClose(false)
-	}
-	return l, err
+	return os.OpenFile(path.Join(dir, name), os.O_RDONLY|unix.O_NONBLOCK, 0)
 }
 
 func (c *container) closeStreams() {

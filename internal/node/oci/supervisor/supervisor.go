@@ -9,7 +9,7 @@
 // over in this package's init function, before the Kubernetes libraries have
 // built their tables, and that is what keeps it small. Go initialises packages
 // in the order of their paths as their imports allow, so import nothing here
-// that sorts after "net/http", apart from what "net" itself needs.
+// that is initialised late, such as net, os/signal or path/filepath.
 //
 // A supervisor may be older than the server that talks to it. The messages and
 // files of this package may gain fields, but never change their meaning.
@@ -20,7 +20,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"path"
 	"time"
 )
 
@@ -90,7 +90,7 @@ var ErrNeverStarted = errors.New("the container was never started")
 
 func readState(dir string) (State, error) {
 	var s State
-	data, err := os.ReadFile(filepath.Join(dir, stateFile))
+	data, err := os.ReadFile(path.Join(dir, stateFile))
 	if err != nil {
 		return s, err
 	}
@@ -102,11 +102,11 @@ func writeState(dir string, s State) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(dir, stateFile)
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+	file := path.Join(dir, stateFile)
+	if err := os.WriteFile(file+".new", data, 0o600); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	return os.Rename(file+".new", file)
 }
 
 // A request opens each connection. The answer is one reply, which for watch
@@ -141,14 +141,4 @@ type input struct {
 	Data          []byte `json:",omitempty"`
 	Close         bool   `json:",omitempty"`
 	Width, Height uint16 `json:",omitempty"`
-}
-
-// shortPath returns a name for the socket dir/name that fits the kernel's
-// limit of 108 bytes, however long dir is. It is valid until done is called.
-func shortPath(dir, name string) (path string, done func(), err error) {
-	d, err := os.Open(dir)
-	if err != nil {
-		return "", nil, err
-	}
-	return fmt.Sprintf("/proc/self/fd/%d/%s", d.Fd(), name), func() { _ = d.Close() }, nil
 }
