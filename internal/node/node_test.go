@@ -125,6 +125,9 @@ func TestOutcomes(t *testing.T) {
 		{`{containers: [{name: a, image: crash, restartPolicy: Never}]}`, "Failed Error:1", ""},
 		{`{containers: [{name: a, image: crash, restartPolicy: Never, restartPolicyRules: [{action: Restart, exitCodes: {operator: In, values: [1]}}]}]}`,
 			"Running CrashLoopBackOff+", "Running CrashLoopBackOff+++"},
+		{`{initContainers: [{name: i, image: any}], containers: [{name: a, image: any}, {name: b, image: minute, restartPolicy: Never,
+			restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In, values: [0]}}]}]}`,
+			"Running Completed:0 ready ready", "Running Completed:0+ ready+ ready+"},
 	}
 	for i, c := range cases {
 		w.create(fmt.Sprint("p", i), c.spec)

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -71,7 +72,7 @@ func (r *round) observe() {
 	r.gone = true
 	if r.pod != nil {
 		if pod := kinds.Pods.Get(r.store.Durable(), r.pod.Namespace, r.pod.Name); pod != nil && pod.UID == r.uid {
-			if pod != r.pod {
+			if pod.Generation != r.pod.Generation || !maps.Equal(pod.Labels, r.pod.Labels) || !maps.Equal(pod.Annotations, r.pod.Annotations) {
 				r.sourcesChanged.Store(true) // the pod is a source too, of the downward API
 			}
 			r.pod, r.gone = pod, false

@@ -103,10 +103,9 @@ func (r *round) end() {
 		}
 		return
 	}
-	if e.draining != nil {
-		e.draining()
-	}
 	switch {
+	case e.draining != nil && !e.drained:
+		e.draining()
 	case e.releasing || e.removed || !r.due(e.retry):
 	case r.gone || r.pod.DeletionTimestamp != nil && finished(r.pod):
 		r.release(true)

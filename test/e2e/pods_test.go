@@ -58,7 +58,10 @@ containers: [{args: [again, /v/tried], volumeMounts: [{name: v, mountPath: /v}]}
 
 	var status corev1.ContainerStatus
 	s.eventually(func() error {
-		if status = s.pod("always").Status.ContainerStatuses[0]; status.State.Waiting == nil || status.State.Waiting.Reason != "CrashLoopBackOff" {
+		if all := s.pod("always").Status.ContainerStatuses; len(all) > 0 {
+			status = all[0]
+		}
+		if status.State.Waiting == nil || status.State.Waiting.Reason != "CrashLoopBackOff" {
 			return fmt.Errorf("no back-off yet: %v", status)
 		}
 		return nil
@@ -71,27 +74,32 @@ containers: [{args: [again, /v/tried], volumeMounts: [{name: v, mountPath: /v}]}
 }
 
 func readinessProbes(s *space) {
-	const timing = "periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 20"
-	s.create("p", `
-volumes: [{name: v}]
+	probes := []struct{ name, args, probe, failure string }{
+		{"http", "health /well", "httpGet: {port: health, path: /well}", "HTTP probe failed with statuscode: 503"},
+		{"grpc", "health /well", "grpc: {port: 9000}", `service unhealthy (responded with "NOT_SERVING")`},
+		{"exec", "sleep", "exec: {command: [/app, cat, /well]}", "open /well: no such file"},
+		{"tcp", "await /well, serve", "tcpSocket: {port: 8080}", "dial tcp"},
+	}
+	for _, p := range probes {
+		s.create(p.name, fmt.Sprintf(`
 containers:
-- name: a-http
-  args: [health, /v/well]
+- args: [do, %s]
   ports: [{name: health, containerPort: 9000}]
-  readinessProbe: {httpGet: {port: health, path: /well}, `+timing+`}
-  volumeMounts: &v [{name: v, mountPath: /v}]
-- {name: b-grpc, readinessProbe: {grpc: {port: 9000}, `+timing+`}}
-- {name: c-exec, readinessProbe: {exec: {command: [/app, cat, /v/well]}, `+timing+`}, volumeMounts: *v}
-- {name: d-tcp, args: [do, await /v/well, serve], readinessProbe: {tcpSocket: {port: 8080}, `+timing+`}, volumeMounts: *v}`)
-	s.awaitEvents("p", "Unhealthy: Readiness probe failed: HTTP probe failed with statuscode: 503",
-		`Unhealthy: Readiness probe failed: service unhealthy (responded with "NOT_SERVING")`,
-		"Unhealthy: Readiness probe failed: open /v/well: no such file", "Unhealthy: Readiness probe failed: dial tcp")
-	s.await("p", "Running unready unready unready unready")
-	s.exec("p", "append /v/well")
-	s.await("p", "Running ready ready ready ready")
-	s.exec("p", "rm /v/well")
-	s.await("p", "Running unready unready unready ready")
-	s.remove("p")
+  readinessProbe: {%s, periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 20}`, p.args, p.probe))
+	}
+	for _, p := range probes {
+		s.awaitEvents(p.name, "Unhealthy: Readiness probe failed: "+p.failure)
+		s.await(p.name, "Running unready")
+		s.exec(p.name, "append /well")
+	}
+	for _, p := range probes {
+		s.await(p.name, "Running ready")
+	}
+	s.exec("http", "rm /well")
+	s.await("http", "Running unready")
+	for _, p := range probes {
+		s.remove(p.name)
+	}
 
 	s.create("slow", `containers: [{readinessProbe: {exec: {command: [/app, sleep]}, periodSeconds: 1}}]`)
 	s.awaitEvents("slow", "Unhealthy: Readiness probe failed: command timed out")

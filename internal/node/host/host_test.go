@@ -13,6 +13,7 @@ import (
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -141,10 +142,12 @@ func TestRemovalStaysInside(t *testing.T) {
 			t.Errorf("%s was taken for a volume", path)
 		}
 	}
+	check(t, errors.Join(volumes.Bind(elsewhere, elsewhere), unix.Mount("", elsewhere, "", unix.MS_SHARED, "")))
+	defer func() { check(t, volumes.RemoveAll(elsewhere)) }()
 	check(t, volumes.Bind(elsewhere, root+"/pvc-a/mounted \t\\here"))
+	check(t, errors.Join(volumes.MountMemory(elsewhere+"/disk", ""), os.WriteFile(elsewhere+"/disk/precious", nil, 0o600)))
 	check(t, volumes.RemoveProvisioned(root, root+"/pvc-a"))
-	_, err := os.Stat(elsewhere + "/precious")
-	check(t, err)
+	check(t, errors.Join(unix.Access(elsewhere+"/precious", unix.F_OK), unix.Access(elsewhere+"/disk/precious", unix.F_OK)))
 }
 
 func FuzzLogRecord(f *testing.F) {

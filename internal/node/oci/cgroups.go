@@ -25,7 +25,9 @@ import (
 
 const (
 	cgroupMount = "/sys/fs/cgroup"
-	cpuPeriod   = 100_000 // microseconds
+	// The kernel's bounds. Version 1 has shares, version 2 weights, and both count time in microseconds.
+	minShares, maxShares, maxWeight = 2, 1 << 18, 10_000
+	minQuota, cpuPeriod             = 1000, 100_000
 )
 
 // cgroups is one node's tree of control groups: ROOT/podUID/NAME.N. In version
@@ -33,8 +35,9 @@ const (
 type cgroups struct {
 	root    string
 	unified bool
-	// swap says whether the kernel can keep a container from swapping.
-	swap bool
+	// swap says whether the kernel can keep a container from swapping, and weights
+	// whether it can share out the processors. Unlike a limit, neither is a promise.
+	swap, weights bool
 }
 
 func findCgroups(dir string) cgroups {
@@ -42,6 +45,8 @@ func findCgroups(dir string) cgroups {
 	c := cgroups{root: fmt.Sprintf("wherry-%.6x", sha256.Sum256([]byte(dir)))}
 	c.unified = unix.Statfs(cgroupMount, &mount) == nil && mount.Type == unix.CGROUP2_SUPER_MAGIC
 	c.swap = c.unified || unix.Access(cgroupMount+"/memory/memory.memsw.limit_in_bytes", unix.F_OK) == nil
+	controllers, _ := os.ReadFile(cgroupMount + "/cgroup.controllers")
+	c.weights = slices.Contains(strings.Fields(string(controllers)), "cpu") || unix.Access(cgroupMount+"/cpu/cpu.shares", unix.F_OK) == nil
 	return c
 }
 
@@ -97,10 +102,10 @@ func (c cgroups) usage(group string) (node.Usage, error) {
 
 // resources translates requests and limits.
 func (c cgroups) resources(r corev1.ResourceRequirements) *specs.LinuxResources {
-	const minShares, maxShares, minQuota = 2, 1 << 18, 1000
-	out := &specs.LinuxResources{CPU: &specs.LinuxCPU{
-		Shares: new(uint64(min(max(r.Requests.Cpu().MilliValue()*1024/1000, minShares), maxShares))),
-	}}
+	out := &specs.LinuxResources{CPU: &specs.LinuxCPU{}}
+	if c.weights {
+		out.CPU.Shares = new(uint64(min(max(r.Requests.Cpu().MilliValue()*1024/1000, minShares), maxShares)))
+	}
 	if limit := r.Limits.Cpu().MilliValue(); limit > 0 {
 		out.CPU.Quota, out.CPU.Period = new(max(limit*cpuPeriod/1000, minQuota)), new(uint64(cpuPeriod))
 	}
@@ -135,11 +140,11 @@ func (c cgroups) limitPod(pod *corev1.Pod) error {
 		}
 		return os.WriteFile(path, []byte(value), 0)
 	}
-	weight := *r.CPU.Shares
-	if c.unified {
-		weight = 1 + (weight-2)*9999/(1<<18-2)
+	var err error
+	if shares := r.CPU.Shares; shares != nil {
+		weight := 1 + (*shares-minShares)*(maxWeight-1)/(maxShares-minShares)
+		err = set(c.choose("cpu.shares", "cpu.weight"), c.choose(fmt.Sprint(*shares), fmt.Sprint(weight)))
 	}
-	err := set(c.choose("cpu.shares", "cpu.weight"), fmt.Sprint(weight))
 	if r.CPU.Quota != nil {
 		err = errors.Join(err, set(c.choose("cpu.cfs_quota_us", "cpu.max"), fmt.Sprint(*r.CPU.Quota)))
 	}

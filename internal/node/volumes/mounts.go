@@ -76,6 +76,9 @@ func RemoveAll(paths ...string) error {
 		if len(points) == 0 {
 			break
 		}
+		for _, point := range points { // or an unmount inside a bind mount would reach its source too
+			_ = unix.Mount("", point, "", unix.MS_PRIVATE, "")
+		}
 		progress := false
 		for _, point := range slices.Backward(points) {
 			if err = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err == nil {
