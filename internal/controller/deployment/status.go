@@ -114,7 +114,11 @@ func (r *rollout) trackProgress(status *appsv1.DeploymentStatus) []controller.Ac
 		subject = fmt.Sprintf("ReplicaSet %q", r.current.Name)
 	}
 	was := ptr.Deref(condition(status, appsv1.DeploymentProgressing), appsv1.DeploymentCondition{})
-	renewed := r.current != nil && r.revision() != revision(r.d) && was.Reason != created
+	// A new template gets a deadline of its own, even before it has a set.
+	renewed := was.Reason != "" && r.d.Status.ObservedGeneration != r.d.Generation
+	if r.current != nil {
+		renewed = r.revision() != revision(r.d) && was.Reason != created
+	}
 	refusal := r.Refused(controller.Creates, kinds.ReplicaSets.Resource())
 
 	switch {

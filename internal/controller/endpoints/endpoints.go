@@ -22,9 +22,18 @@ const (
 // New returns the Endpoints controller.
 func New() controller.Controller {
 	return controller.Controller{
-		Name:    "endpoint",
-		Watches: []controller.Watch{controller.Self(kinds.Services), controller.On(kinds.Pods, podChanged), controller.OnEither(kinds.Endpoints, wakeService)},
-		Plan:    Plan,
+		Name: "endpoint",
+		Watches: []controller.Watch{
+			controller.Self(kinds.Services),
+			controller.On(kinds.Pods, podChanged),
+			controller.OnEither(kinds.Endpoints, wakeService),
+			{Resource: kinds.Services.Resource(), Wake: func(w controller.Waker, c *store.Change) {
+				if c.New == nil && c.Revision > 0 {
+					w.Add(kinds.Endpoints.Key(c.Key.Namespace, c.Key.Name))
+				}
+			}},
+		},
+		Plan: Plan,
 	}
 }
 
@@ -32,10 +41,11 @@ func wakeService(w controller.Waker, e *corev1.Endpoints) {
 	w.Add(kinds.Services.Key(e.Namespace, e.Name))
 }
 
-// Plan keeps the Endpoints of a Service that has a selector.
+// Plan keeps the Endpoints of a Service that has a selector. Its key is that of the
+// Endpoints only when the Service was seen to go: then those written by hand go too.
 func Plan(s controller.State, key store.Key) []controller.Action {
 	svc, old := kinds.Services.Get(s, key.Namespace, key.Name), kinds.Endpoints.Get(s, key.Namespace, key.Name)
-	if svc == nil && old != nil && old.Labels[managedBy] == manager {
+	if svc == nil && old != nil && (old.Labels[managedBy] == manager || key.Resource == kinds.Endpoints.Resource()) {
 		return []controller.Action{controller.Delete(old)}
 	}
 	if !selects(svc) {

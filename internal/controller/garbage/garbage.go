@@ -67,14 +67,15 @@ func changed(w controller.Waker, c *store.Change) {
 	}
 }
 
-// kindsChanged looks again at references to kinds that were unknown.
+// kindsChanged looks again at what could not be decided while a kind was unknown.
 func kindsChanged(w controller.Waker, c *store.Change) {
 	if c.New == nil {
 		return
 	}
 	g := graph{w, w.Catalog}
 	for key, obj := range w.All() {
-		if slices.ContainsFunc(obj.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return g.owner(obj, ref).Object == nil }) {
+		dangling := func(ref metav1.OwnerReference) bool { return g.owner(obj, ref).Object == nil }
+		if waiting(obj) || orphaning(obj) || slices.ContainsFunc(obj.GetOwnerReferences(), dangling) {
 			w.Add(key)
 		}
 	}

@@ -73,7 +73,9 @@ func (h *History) Load(s controller.State) []controller.Action {
 	case Leaving(s, h.Owner):
 		return nil
 	case kinds.ControllerRevisions.Get(s, rev.Namespace, rev.Name) != nil:
-		return []controller.Action{h.Collide(new(ptr.Deref(h.Collisions, 0) + 1))}
+		collide := h.Collide(new(ptr.Deref(h.Collisions, 0) + 1))
+		collide.BackOff = true // a webhook that edits revisions makes every name collide
+		return []controller.Action{collide}
 	}
 	return append(s.Complain(h.Owner, controller.Creates, kinds.ControllerRevisions.Resource(), "FailedCreate", "Error creating: "), controller.Create(rev))
 }
