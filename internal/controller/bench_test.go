@@ -77,6 +77,7 @@ func rollOut(b *testing.B, deployments, replicas, nodes int, images ...string) {
 		playNodes()
 	}
 	pods := slices.Collect(kinds.Pods.List(w.Store.Pending(), ""))
+	b.ReportMetric(float64(w.Store.Pending().Revision())/float64(len(pods)), "writes/pod")
 	if n := count(pods, func(pod *corev1.Pod) bool {
 		return workload.Ready(pod) && pod.Spec.Containers[0].Image == images[len(images)-1]
 	}); n != deployments*replicas || n != len(pods) {

@@ -268,7 +268,11 @@ func named(obj kinds.Object, name string) kinds.Object {
 
 func (w *world) patch(obj kinds.Object, subresource, patch string) {
 	w.t.Helper()
-	w.must(w.submit(registry.Request{Verb: registry.Update, Subresource: subresource, Object: w.merged(w.Registry.Catalog.Of(obj), obj, patch)}))
+	kind := w.Registry.Catalog.Of(obj)
+	w.must(w.submit(registry.Request{
+		Verb: registry.Update, Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName(), Subresource: subresource,
+		Edit: func(current kinds.Object) (kinds.Object, error) { return w.merged(kind, current, patch), nil },
+	}))
 }
 
 func imagePatch(image string) string {
