@@ -70,4 +70,3 @@ func (s *Server) startNodes(ctx, life context.Context, ranges addresses.Ranges) 
 	}
 	return err
 }
-

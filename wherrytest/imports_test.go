@@ -1,0 +1,35 @@
+package wherrytest_test
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestImportsPointOneWay(t *testing.T) {
+	const (
+		own        = `wherry-k8s/wherry/internal/`
+		containers = `netlink|nftables|opencontainers|moby/(go-archive|profiles)|containerregistry|go\.etcd\.io/etcd|` + own + `node/(oci|host|network|images)`
+	)
+	for _, rule := range []struct{ packages, system, banned, why string }{
+		{"./internal/store", "linux", own + `[^s]`, "the store knows no kind"},
+		{"./internal/registry/...", "linux", own + `(api|controller|node)`, "the write path serves its callers, and knows none"},
+		{"./internal/api", "linux", own + `(controller|node)`, "the API is HTTP only"},
+		{". ./wherrytest", "linux", containers, "a test links no container code"},
+		{". ./wherrytest", "darwin", containers, "a test builds anywhere"},
+		{". ./wherrytest", "windows", containers, "a test builds anywhere"},
+		{"./cmd/wherry", "linux", `k8s\.io/(kubernetes|kubectl|cli-runtime)/|etcd/server`, "every start would pay for them"},
+	} {
+		list := exec.Command("go", append([]string{"list", "-deps"}, strings.Fields(rule.packages)...)...)
+		list.Dir, list.Env = "..", append(os.Environ(), "GOOS="+rule.system, "CGO_ENABLED=0")
+		deps, err := list.Output()
+		if err != nil {
+			t.Errorf("go list %s: %v", rule.packages, err)
+		}
+		if found := regexp.MustCompile(`.*(`+rule.banned+`).*`).FindAllString(string(deps), -1); found != nil {
+			t.Errorf("%s must not link %v: %s", rule.packages, found, rule.why)
+		}
+	}
+}
