@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -127,7 +126,7 @@ func (r *round) report() {
 	}
 	var err error
 	if !finished(r.pod) {
-		if status := r.status(); !equality.Semantic.DeepEqual(status, &r.pod.Status) {
+		if status := r.status(); !kinds.Equal(&corev1.Pod{Status: *status}, &corev1.Pod{Status: r.pod.Status}) {
 			err = r.client.SetPodStatus(r.ctx, r.pod, status)
 		}
 	} else if grace := r.pod.DeletionGracePeriodSeconds; r.ending.removed && grace != nil && *grace > 0 {

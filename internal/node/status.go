@@ -163,7 +163,7 @@ func (r *round) setConditions(s *corev1.PodStatus, uninitialized, unready []stri
 		}
 	}
 	others := slices.DeleteFunc(slices.Clone(s.Conditions), func(c corev1.PodCondition) bool { return findCondition(own, c.Type) != nil })
-	s.Conditions = append(others, own...)
+	s.Conditions = slices.Concat(others, own)
 }
 
 // condition is true unless some containers are lacking.

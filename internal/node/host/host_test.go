@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -148,6 +149,17 @@ func TestRemovalStaysInside(t *testing.T) {
 	check(t, errors.Join(volumes.MountMemory(elsewhere+"/disk", ""), os.WriteFile(elsewhere+"/disk/precious", nil, 0o600)))
 	check(t, volumes.RemoveProvisioned(root, root+"/pvc-a"))
 	check(t, errors.Join(unix.Access(elsewhere+"/precious", unix.F_OK), unix.Access(elsewhere+"/disk/precious", unix.F_OK)))
+}
+
+// Any of these would have the supervisor start after most of the libraries, and carry their tables.
+func TestSupervisorIsInitialisedEarly(t *testing.T) {
+	out, err := exec.Command("go", "list", "-deps", "../oci/supervisor").Output()
+	check(t, err)
+	for dependency := range strings.FieldsSeq(string(out)) {
+		if dependency == "net" || dependency == "os/signal" || dependency == "path/filepath" || strings.HasPrefix(dependency, "k8s.io/") {
+			t.Errorf("the supervisor imports %s", dependency)
+		}
+	}
 }
 
 func FuzzLogRecord(f *testing.F) {
