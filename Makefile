@@ -1,9 +1,10 @@
 export CGO_ENABLED = 0
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT := $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)')
 TOOLS := bin/kubectl bin/helm bin/etcd
 
-.PHONY: build demo test parity lint tools runc generate clean
+.PHONY: build demo test parity bench soak lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -12,10 +13,18 @@ demo: build runc ## Roll a sample application under load.
 	$(SUDO) bin/wherry demo
 
 test: tools runc ## Run every test. Those with real containers need root.
-	go test $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)') -ldflags='-s -w' ./...
+	go test $(AS_ROOT) -ldflags='-s -w' ./...
 
 parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
 	go test -ldflags='-s -w' -count=1 -timeout=1h -v ./test/parity -upstream -update
+
+bench: build ## Measure beside upstream's binaries in $WHERRY_UPSTREAM, and redraw the chart.
+	go run ./test/bench/control -chart docs/performance.svg
+	go test -run '^$$' -bench . ./wherrytest ./test/api ./internal/registry/ownership
+	$(SUDO) go run ./test/bench/node
+
+soak: tools ## Kill the server under load 200 times.
+	go test $(AS_ROOT) -count=1 -timeout=1h ./test/e2e -run TestKill9LosesNothingThatWasSeen -kills 200
 
 lint: bin/golangci-lint ## Vet and lint all code.
 	go vet ./...

@@ -29,6 +29,8 @@ func (s *Server) serveNonResource(c *Call) error {
 		return s.serveDiscovery(c, root, rest)
 	case "openapi":
 		return s.serveOpenAPI(c, rest)
+	case "debug":
+		return serveProfile(c, strings.TrimPrefix(rest, "pprof/"))
 	case "healthz", "livez", "readyz":
 		return s.serveHealth(c, root, rest)
 	}

@@ -1,15 +1,18 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
+	"github.com/wherry-k8s/wherry/internal/heap"
 	"github.com/wherry-k8s/wherry/internal/server"
 )
 
@@ -85,11 +88,17 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 		return fmt.Errorf("unknown --runtime %q: use containers, simulated or none", o.runtime)
 	}
 
-	s, err := server.Start(cmd.Context(), o.Config)
+	var tuning sync.WaitGroup
+	defer tuning.Wait()
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	tuning.Go(func() { heap.Tune(ctx) })
+
+	s, err := server.Start(ctx, o.Config)
 	if err != nil {
 		return err
 	}
 	o.Log.Info("ready", "server", s.RESTConfig().Host, "kubeconfig", o.Kubeconfig, "runtime", o.runtime)
-	<-cmd.Context().Done()
+	<-ctx.Done()
 	return s.Close()
 }

@@ -1,0 +1,67 @@
+// Package heap tunes the garbage collector for a process that is only a server.
+// Its settings are process-wide, so an embedded cluster leaves them to its host.
+package heap
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	// Garbage may grow to headroom, or half of what is live if that is more. Go's
+	// default would collect a small heap very often, and let a large one double.
+	headroom   = 24 << 20
+	minPercent = 50
+
+	// quiet is how long after the last collection memory is given back.
+	quiet = 10 * time.Second
+)
+
+// Tune paces the collector until ctx ends, unless GOGC says how.
+func Tune(ctx context.Context) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	collected := make(chan struct{}, 1)
+	notify(ctx, collected)
+	rest := time.NewTimer(quiet)
+	defer rest.Stop()
+	for released := uint64(0); ; {
+		live, _ := read()
+		debug.SetGCPercent(max(minPercent, int(100*headroom/max(live, 4<<20))))
+		select {
+		case <-ctx.Done():
+			return
+		case <-collected:
+			if _, allocated := read(); allocated-released > headroom/8 { // and not merely because of the last release
+				rest.Reset(quiet)
+			}
+		case <-rest.C:
+			debug.FreeOSMemory()
+			_, released = read()
+		}
+	}
+}
+
+func read() (live, allocated uint64) {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64(), samples[1].Value.Uint64()
+}
+
+// notify signals after each collection, by leaving it something to collect.
+func notify(ctx context.Context, collected chan<- struct{}) {
+	runtime.AddCleanup(new(*int), func(struct{}) {
+		select {
+		case collected <- struct{}{}:
+		default:
+		}
+		if ctx.Err() == nil {
+			notify(ctx, collected)
+		}
+	}, struct{}{})
+}

@@ -1,0 +1,79 @@
+//go:build linux
+
+// Control measures Wherry's control plane beside upstream's, one after the other
+// through the same client, with durable storage on both and no nodes of their own.
+// Run it from the repository's root, with upstream's binaries in $WHERRY_UPSTREAM.
+// Without them it measures Wherry alone.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"text/tabwriter"
+	"time"
+
+	"github.com/wherry-k8s/wherry/test/upstream"
+)
+
+var (
+	binary   = flag.String("wherry", "bin/wherry", "the program to measure")
+	pods     = flag.Int("pods", 1000, "pods in the rollout")
+	requests = flag.Int("requests", 2000, "requests of each verb")
+	idle     = flag.Duration("idle", 30*time.Second, "how long to watch the idle cluster")
+	chart    = flag.String("chart", "", "where to draw the ratios, as SVG")
+)
+
+// figure is one measurement of one side. Less is better.
+type figure struct {
+	work, unit string
+	value      float64
+}
+
+func main() {
+	flag.Parse()
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
+	defer cancel()
+	ours, err := measure(ctx, startWherry)
+	if err != nil {
+		return fmt.Errorf("Wherry: %w", err)
+	}
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	defer out.Flush()
+	if os.Getenv(upstream.Env) == "" {
+		for _, f := range ours {
+			fmt.Fprintf(out, "%s\t%.4g %s\n", f.work, f.value, f.unit)
+		}
+		return nil
+	}
+
+	theirs, err := measure(ctx, startUpstream)
+	if err != nil {
+		return fmt.Errorf("upstream: %w", err)
+	}
+	fmt.Fprintln(out, "Work\tUpstream\tWherry\tRatio")
+	var ratios []figure
+	for i, f := range ours {
+		ratio := "-"
+		if f.value > 0 {
+			ratios = append(ratios, figure{work: f.work, value: theirs[i].value / f.value})
+			ratio = fmt.Sprintf("%.1f", theirs[i].value/f.value)
+		}
+		fmt.Fprintf(out, "%s\t%.4g %s\t%.4g %s\t%s\n", f.work, theirs[i].value, f.unit, f.value, f.unit, ratio)
+	}
+	if *chart == "" {
+		return nil
+	}
+	return os.WriteFile(*chart, draw(ratios), 0o644)
+}
