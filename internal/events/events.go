@@ -97,12 +97,13 @@ func (r *Recorder) Merge(ctx context.Context, from Source, event *corev1.Event) 
 		event.Message = strings.ToValidUTF8(event.Message[:maxMessage-3], "") + "..."
 	}
 	event.Namespace = cmp.Or(event.InvolvedObject.Namespace, metav1.NamespaceDefault)
-	event.Name = nameOf(event)
+	prefix, suffix := nameOf(event)
+	event.Name = fmt.Sprintf("%s%013x%s", prefix, r.registry.Clock.Now().UnixMicro(), suffix)
 	event.FirstTimestamp, event.LastTimestamp, event.Count = now, now, 1
 	event.ReportingController, event.ReportingInstance = event.Source.Component, event.Source.Host
 
 	req := registry.Request{Verb: registry.Create, Object: event, Manager: from.Manager, User: from.User}
-	if earlier := kinds.Events.Get(r.registry.Store.Pending(), event.Namespace, event.Name); earlier != nil {
+	if earlier := r.find(event.Namespace, prefix, suffix); earlier != nil {
 		again := earlier.DeepCopy()
 		again.LastTimestamp, again.Count = now, earlier.Count+1
 		req.Verb, req.Object = registry.Update, again
@@ -110,18 +111,32 @@ func (r *Recorder) Merge(ctx context.Context, from Source, event *corev1.Event) 
 	_, _ = r.registry.Submit(ctx, req)
 }
 
-// nameOf gives repeats one name, so that they merge with no memory of them.
-func nameOf(e *corev1.Event) string {
+func (r *Recorder) find(namespace, prefix, suffix string) *corev1.Event {
+	start := kinds.Events.Key(namespace, prefix)
+	for key, obj := range r.registry.Store.Pending().From(start) {
+		if key.Resource != start.Resource || key.Namespace != namespace || !strings.HasPrefix(key.Name, prefix) {
+			break
+		} else if strings.HasSuffix(key.Name, suffix) {
+			return obj.(*corev1.Event)
+		}
+	}
+	return nil
+}
+
+// nameOf returns the ends of a name that repeats share, so that they merge with
+// no memory of them. The time goes between, since kubectl lists the events of
+// one second in the order of their names.
+func nameOf(e *corev1.Event) (prefix, suffix string) {
 	h := fnv.New64a()
 	about := e.InvolvedObject
 	for _, part := range []string{about.Name, string(about.UID), about.FieldPath, e.Source.Component, e.Source.Host, e.Type, e.Reason, e.Message} {
 		h.Write(append([]byte(part), 0))
 	}
-	prefix := about.Name
-	if len(prefix) > validation.DNS1123SubdomainMaxLength-17 {
+	prefix = about.Name
+	if len(prefix) > validation.DNS1123SubdomainMaxLength-26 {
 		prefix = strings.ToLower(about.Kind)
 	}
-	return fmt.Sprintf("%s.%016x", prefix, h.Sum64())
+	return prefix + ".", fmt.Sprintf("%012x", h.Sum64()>>16)
 }
 
 func (r *Recorder) allow(t topic, now time.Time) bool {

@@ -31,6 +31,7 @@ containers:
 	s.await("p", "Running Completed:0 ready Completed:0 ready")
 	s.awaitLog("p", "up")
 	s.awaitEvents("p", `Pulled: Container image "tools:v1" already present on machine`, "Created: Created container: main", "Started: Started container main")
+	s.contains(s.kubectl("get", "events", "-o", "jsonpath={..reason}"), "Scheduled Pulled Created Started")
 	s.remove("p")
 	s.same(readText(dir+"/order"), "first", "proxy up", "second", "main up", "main down", "proxy down")
 
