@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -128,7 +129,7 @@ func (c cgroups) limitPod(pod *corev1.Pod) error {
 		whole.Limits = pod.Spec.Resources.Limits
 	}
 	r, group := c.resources(whole), podCgroup(pod.UID)
-	set := func(name, value string) error {
+	set := func(group, name, value string) error {
 		path := c.file(group, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
@@ -140,16 +141,19 @@ func (c cgroups) limitPod(pod *corev1.Pod) error {
 		}
 		return os.WriteFile(path, []byte(value), 0)
 	}
+	weigh := func(group string, shares uint64) error {
+		weight := min(max(shares*100/1024, 1), maxWeight) // the two versions' defaults are 1024 and 100
+		return set(group, c.choose("cpu.shares", "cpu.weight"), c.choose(fmt.Sprint(shares), fmt.Sprint(weight)))
+	}
 	var err error
-	if shares := r.CPU.Shares; shares != nil {
-		weight := 1 + (*shares-minShares)*(maxWeight-1)/(maxShares-minShares)
-		err = set(c.choose("cpu.shares", "cpu.weight"), c.choose(fmt.Sprint(*shares), fmt.Sprint(weight)))
+	if c.weights { // against the machine's other work, the pods together have all its processors' worth
+		err = errors.Join(weigh(group, *r.CPU.Shares), weigh("", min(uint64(runtime.NumCPU())*1024, maxShares)))
 	}
 	if r.CPU.Quota != nil {
-		err = errors.Join(err, set(c.choose("cpu.cfs_quota_us", "cpu.max"), fmt.Sprint(*r.CPU.Quota)))
+		err = errors.Join(err, set(group, c.choose("cpu.cfs_quota_us", "cpu.max"), fmt.Sprint(*r.CPU.Quota)))
 	}
 	if r.Memory != nil {
-		err = errors.Join(err, set(c.choose("memory.limit_in_bytes", "memory.max"), fmt.Sprint(*r.Memory.Limit)))
+		err = errors.Join(err, set(group, c.choose("memory.limit_in_bytes", "memory.max"), fmt.Sprint(*r.Memory.Limit)))
 	}
 	return err
 }
