@@ -20,7 +20,11 @@ func (c *Call) table(listMeta metav1.ListMeta, items []kinds.Object, headers boo
 	now := c.server.Registry.Clock.Now()
 	for i, item := range items {
 		row := &table.Rows[i]
-		row.Cells = c.Kind.Row(item, now)
+		if bookmark := item.GetName() == ""; bookmark {
+			row.Cells = make([]any, len(c.Kind.Columns))
+		} else {
+			row.Cells = c.Kind.Row(item, now)
+		}
 		switch include {
 		case metav1.IncludeNone:
 		case metav1.IncludeObject:

@@ -229,9 +229,6 @@ func (w *watchStream) bookmark(annotations map[string]string) error {
 	obj := w.Kind.New()
 	obj.SetResourceVersion(strconv.FormatUint(w.revision, 10))
 	obj.SetAnnotations(annotations)
-	if w.output.as.Kind == asTable {
-		w.Kind.Default(obj) // rows are written for objects that have their defaults
-	}
 	return w.sendObject(watch.Bookmark, obj)
 }
 

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"bufio"
 	"fmt"
 	"net/http"
 	"slices"
@@ -52,6 +53,25 @@ func TestTablesAndMetadata(t *testing.T) {
 	patched := ok(client.Patch(t.Context(), "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"a":"b"}}}`), metav1.PatchOptions{}))
 	if list := ok(client.List(t.Context(), metav1.ListOptions{})); len(list.Items) != 1 || list.Items[0].ResourceVersion != patched.ResourceVersion {
 		t.Errorf("patched %v, and listed %v", patched, list)
+	}
+}
+
+func TestEveryKindEndsItsInitialEventsInEveryForm(t *testing.T) {
+	c := start(t)
+	for _, k := range c.server.Registry.Catalog.All() {
+		path := strings.Replace("/apis/"+k.GroupVersion.String(), "/apis/v1", "/api/v1", 1) + "/" + k.Plural +
+			"?watch=1&labelSelector=none&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan"
+		for _, as := range []string{"", ";as=Table;v=v1;g=meta.k8s.io", ";as=PartialObjectMetadata;v=v1;g=meta.k8s.io"} {
+			req := ok(http.NewRequestWithContext(t.Context(), http.MethodGet, c.config.Host+path, nil))
+			req.Header.Set("Accept", "application/json"+as)
+			resp, err := c.http.Do(req)
+			must(t, err)
+			line, _ := bufio.NewReader(resp.Body).ReadString('\n')
+			must(t, resp.Body.Close())
+			if !strings.Contains(line, `"BOOKMARK"`) || !strings.Contains(line, metav1.InitialEventsAnnotationKey) {
+				t.Errorf("%s%s: got %q", k.GVK(), as, line)
+			}
+		}
 	}
 }
 
