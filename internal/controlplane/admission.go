@@ -32,7 +32,7 @@ func (p *Plane) admission() registry.Admission {
 			[]step{defaults.Admit},
 		),
 		Validate: slices.Concat(
-			[]step{rbac.PreventEscalation},
+			[]step{rbac.PreventEscalation, rbac.CheckSigner},
 			steps("LimitRanger", limitrange.Check),
 			steps("PodSecurity", podsecurity.Check),
 		),

@@ -1,6 +1,8 @@
 package api_test
 
 import (
+	"crypto/x509/pkix"
+	"encoding/base64"
 	"net/http"
 	"slices"
 	"strings"
@@ -9,7 +11,9 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
 
+	"github.com/wherry-k8s/wherry/internal/auth/pki"
 	"github.com/wherry-k8s/wherry/internal/server"
 )
 
@@ -107,6 +111,22 @@ func TestApplyNeedsCreateToCreate(t *testing.T) {
 	c.post(roles, `{metadata: {name: r}, rules: [{apiGroups: [""], resources: [configmaps], verbs: [patch]}]}`).want(201)
 	c.post(roleBindings, binding("b", "Role", "r", "u")).want(201)
 	c.asUser("u").patch(configMaps+"/a?fieldManager=m", applyPatch, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}").want(403, "cannot create")
+}
+
+func TestApprovalNeedsTheSignersConsent(t *testing.T) {
+	c := start(t)
+	key, _, err := pki.NewKey()
+	must(t, err)
+	request := base64.StdEncoding.EncodeToString(ok(cert.MakeCSR(key, &pkix.Name{CommonName: "u"}, nil, nil)))
+	c.post(rbacRoot+"/clusterroles", `{metadata: {name: r}, rules: [
+  {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch]},
+  {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [ours.example/*], verbs: [approve]}]}`).want(201)
+	c.post(rbacRoot+"/clusterrolebindings", binding("b", "ClusterRole", "r", "u")).want(201)
+	const requests = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+	for name, code := range map[string]int{"ours": 200, "theirs": 403} {
+		c.post(requests, "{metadata: {name: "+name+"}, spec: {signerName: "+name+".example/s, usages: [client auth], request: "+request+"}}").want(201)
+		c.asUser("u").patch(requests+"/"+name+"/approval", mergePatch, `{"status":{"conditions":[{"type":"Approved","status":"True"}]}}`).want(code)
+	}
 }
 
 func TestImpersonation(t *testing.T) {
