@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,11 +70,11 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 	if o.DataDir, err = filepath.Abs(o.DataDir); err != nil {
 		return err
 	}
-	if o.Kubeconfig == "" {
-		o.Kubeconfig = server.KubeconfigFile(o.DataDir)
-	}
 	if o.inMemory {
-		o.DataDir = ""
+		// The plain name may be that of a durable cluster which is running too.
+		o.DataDir, o.Kubeconfig = "", cmp.Or(o.Kubeconfig, server.KubeconfigFile(o.DataDir)+"-in-memory")
+	} else {
+		o.Kubeconfig = cmp.Or(o.Kubeconfig, server.KubeconfigFile(o.DataDir))
 	}
 	o.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.level}))
 	switch o.runtime {
