@@ -2,9 +2,9 @@ export CGO_ENABLED = 0
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)')
-TOOLS := bin/kubectl bin/helm bin/etcd
+TOOLS := bin/kubectl bin/helm
 
-.PHONY: build demo test parity bench soak lint tools runc generate clean
+.PHONY: build demo test parity race bench soak lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -13,7 +13,10 @@ demo: build runc ## Roll a sample application under load.
 	$(SUDO) bin/wherry demo
 
 test: tools runc ## Run every test. Those with real containers need root.
-	go test $(AS_ROOT) -ldflags='-s -w' ./...
+	go test $(AS_ROOT) -vet=off -ldflags='-s -w' ./...
+
+race: tools ## Run the tests of the API and of wherrytest under the race detector, which needs a C compiler.
+	CGO_ENABLED=1 go test -race -vet=off -timeout=30m ./wherrytest ./test/api ./internal/store
 
 parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
 	go test -ldflags='-s -w' -count=1 -timeout=1h -v ./test/parity -upstream -update
@@ -33,7 +36,7 @@ lint: bin/golangci-lint ## Vet and lint all code.
 tools: $(TOOLS) ## Build the programs that tests run, at the versions in tools/go.mod.
 
 $(TOOLS) &: tools/go.mod
-	go -C tools build -ldflags='-s -w' -o ../bin/ ./kubectl ./etcd helm.sh/helm/v4/cmd/helm
+	go -C tools build -ldflags='-s -w' -o ../bin/ ./kubectl helm.sh/helm/v4/cmd/helm
 	touch $(TOOLS)
 
 bin/golangci-lint: tools/install-linter

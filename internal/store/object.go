@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"iter"
 	"strings"
 
@@ -34,13 +33,13 @@ func ParseKey(s string) (Key, bool) {
 
 // Compare orders keys by resource, namespace and name.
 func (k Key) Compare(o Key) int {
-	if k.Resource != o.Resource {
-		return cmp.Compare(k.Resource, o.Resource)
+	if c := strings.Compare(k.Resource, o.Resource); c != 0 {
+		return c
 	}
-	if k.Namespace != o.Namespace {
-		return cmp.Compare(k.Namespace, o.Namespace)
+	if c := strings.Compare(k.Namespace, o.Namespace); c != 0 {
+		return c
 	}
-	return cmp.Compare(k.Name, o.Name)
+	return strings.Compare(k.Name, o.Name)
 }
 
 // Term is a value under which an index lists objects.

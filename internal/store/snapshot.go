@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/tidwall/btree"
 )
@@ -27,11 +28,13 @@ type posting struct {
 func itemLess(a, b *item) bool { return a.key.Compare(b.key) < 0 }
 
 func postingLess(a, b posting) bool {
-	if a.term.Index != b.term.Index {
-		return a.term.Index < b.term.Index
-	}
-	if a.term.Value != b.term.Value {
-		return a.term.Value < b.term.Value
+	if a.term != b.term { // equal terms are mostly one and the same
+		if c := strings.Compare(a.term.Index, b.term.Index); c != 0 {
+			return c < 0
+		}
+		if c := strings.Compare(a.term.Value, b.term.Value); c != 0 {
+			return c < 0
+		}
 	}
 	return itemLess(a.item, b.item)
 }

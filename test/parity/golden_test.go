@@ -21,7 +21,7 @@ const verdictMark, differenceMark = " => ", " BUT "
 
 type golden struct {
 	verdicts map[string][]string // what Wherry may answer
-	lines    []string          // what upstream did, with -upstream
+	lines    []string            // what upstream did, with -upstream
 }
 
 func openGolden(t *testing.T, name string) *golden {

@@ -40,15 +40,18 @@ func Check(_ context.Context, w *registry.Write) error {
 	if ns, ok := w.New.(*corev1.Namespace); ok {
 		return checkNamespace(w, ns)
 	}
-	template := templateOf(w.New)
-	if template == nil {
-		return nil
-	}
 	ns := kinds.Namespaces.Get(w.State, "", w.Namespace)
 	if ns == nil {
 		return nil
 	}
 	asked, _ := policyOf(ns) // a label that cannot be read asks for the strictest level
+	if asked.FullyPrivileged() {
+		return nil
+	}
+	template := templateOf(w.New)
+	if template == nil {
+		return nil
+	}
 	if pod, ok := w.New.(*corev1.Pod); ok {
 		if old, ok := w.Old.(*corev1.Pod); ok && slices.Equal(images(pod), images(old)) {
 			return nil // nothing else that the standards look at can change

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
@@ -48,7 +49,7 @@ func measure(ctx context.Context, start func(context.Context, string) (side, err
 		return nil, err
 	}
 	defer t.stop()
-	t.config.QPS = -1
+	t.config.QPS, t.config.ContentType = -1, runtime.ContentTypeProtobuf // as kubelets speak
 	if t.Interface, err = kubernetes.NewForConfig(t.config); err != nil {
 		return nil, err
 	}
