@@ -45,8 +45,8 @@ func Run(ctx context.Context, out io.Writer) (exitCode int, err error) {
 	}
 	if obstacle != nil {
 		screen = newScreen(out)
-		screen.say("Containers cannot run here: %v.", obstacle)
-		screen.say("This is the same rollout on a simulated node, where pods serve no requests.\n")
+		screen.Say("Containers cannot run here: %v.", obstacle)
+		screen.Say("This is the same rollout on a simulated node, where pods serve no requests.\n")
 		err = show(ctx, screen, false)
 	}
 	if ctx.Err() != nil {
@@ -67,7 +67,7 @@ func show(ctx context.Context, screen *screen, containers bool) (err error) {
 		if cleanErr := c.remove(); cleanErr != nil {
 			err = errors.Join(err, fmt.Errorf("clean up: %w", cleanErr))
 		} else if err == nil {
-			screen.say("Removed the cluster. To keep one, run `wherry up`.")
+			screen.Say("Removed the cluster. To keep one, run `wherry up`.")
 		}
 	}()
 	url, err := deploy(ctx, screen, c)
@@ -79,12 +79,12 @@ func show(ctx context.Context, screen *screen, containers bool) (err error) {
 
 	var load *traffic.Stream
 	if containers {
-		screen.say("\nSending %d requests a second to the Service, each on a new connection.", perSecond)
-		screen.say("The application takes %d ms to answer, and dies the moment it gets SIGTERM.", answerTime.Milliseconds())
+		screen.Say("\nSending %d requests a second to the Service, each on a new connection.", perSecond)
+		screen.Say("The application takes %d ms to answer, and dies the moment it gets SIGTERM.", answerTime.Milliseconds())
 		load = traffic.Start(ctx, traffic.Config{URL: url, PerSecond: perSecond})
 		defer load.Stop()
 	}
-	screen.say("\nRolling to v2, one pod at a time:")
+	screen.Say("\nRolling to v2, one pod at a time:")
 	if err := c.setVersion(ctx, "v2"); err != nil {
 		return err
 	}
@@ -92,11 +92,11 @@ func show(ctx context.Context, screen *screen, containers bool) (err error) {
 		return err
 	}
 	if load == nil {
-		screen.say("\nAll %d pods are on v2.", replicas)
+		screen.Say("\nAll %d pods are on v2.", replicas)
 		return nil
 	}
 	tally := load.Stop()
-	screen.say("\n%d requests sent, %d lost. v1 answered %d and v2 answered %d.", tally.Sent, tally.Lost, tally.Answers["v1"], tally.Answers["v2"])
+	screen.Say("\n%d requests sent, %d lost. v1 answered %d and v2 answered %d.", tally.Sent, tally.Lost, tally.Answers["v1"], tally.Answers["v2"])
 	if tally.Lost > 0 {
 		return fmt.Errorf("requests were lost, the first to this: %s", tally.Reasons[0])
 	}
@@ -110,15 +110,15 @@ func deploy(ctx context.Context, screen *screen, c *cluster) (string, error) {
 		return "", err
 	}
 	if took := time.Since(began).Milliseconds(); !c.containers {
-		screen.say("Started a cluster in %d ms.", took)
+		screen.Say("Started a cluster in %d ms.", took)
 	} else {
-		screen.say("Started a cluster in %d ms, in a private network namespace.", took)
+		screen.Say("Started a cluster in %d ms, in a private network namespace.", took)
 		if err := c.loadImages(ctx); err != nil {
 			return "", err
 		}
-		screen.say("Made the images %s and %s out of this program.", imageName("v1"), imageName("v2"))
+		screen.Say("Made the images %s and %s out of this program.", imageName("v1"), imageName("v2"))
 	}
-	screen.say("\nDeploying %d pods of v1:", replicas)
+	screen.Say("\nDeploying %d pods of v1:", replicas)
 	url, err := c.create(ctx)
 	if err != nil {
 		return "", err

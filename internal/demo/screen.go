@@ -3,13 +3,10 @@ package demo
 import (
 	"fmt"
 	"io"
-	"os"
 	"slices"
-	"strings"
-
-	"golang.org/x/term"
 
 	"github.com/wherry-k8s/wherry/internal/demo/traffic"
+	"github.com/wherry-k8s/wherry/internal/terminal"
 )
 
 type state string
@@ -32,22 +29,11 @@ func (r row) String() string { return fmt.Sprintf("  %-24s %s  %s", r.name, r.ve
 // screen shows the pods: on a terminal as a table that changes in place, and
 // elsewhere as a line for each change.
 type screen struct {
-	out      io.Writer
-	terminal bool
-	rows     []row
-	drawn    int // lines of the table above the cursor
+	*terminal.Screen
+	rows []row
 }
 
-func newScreen(out io.Writer) *screen {
-	f, ok := out.(*os.File)
-	return &screen{out: out, terminal: ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"}
-}
-
-// say prints a line, and leaves the table above it as it is.
-func (s *screen) say(format string, args ...any) {
-	s.drawn = 0
-	_, _ = fmt.Fprintf(s.out, format+"\n", args...)
-}
+func newScreen(out io.Writer) *screen { return &screen{Screen: terminal.New(out)} }
 
 func (s *screen) update(r row) {
 	i := slices.IndexFunc(s.rows, func(have row) bool { return have.name == r.name })
@@ -59,8 +45,8 @@ func (s *screen) update(r row) {
 	default:
 		s.rows[i] = r
 	}
-	if !s.terminal {
-		s.say("%s", r)
+	if !s.Live() {
+		s.Say("%s", r)
 	}
 }
 
@@ -76,28 +62,14 @@ func (s *screen) count(version string, state state) (n int) {
 
 // draw repaints the table, with the count of requests if there is a load.
 func (s *screen) draw(load *traffic.Stream) {
-	if !s.terminal {
-		return
-	}
-	var b strings.Builder
-	if s.drawn > 0 {
-		fmt.Fprintf(&b, "\x1b[%dA", s.drawn)
-	}
+	colours := map[state]terminal.Colour{ready: terminal.Green, starting: terminal.Yellow, draining: terminal.Yellow, gone: terminal.Faint}
+	var lines []terminal.Line
 	for _, r := range s.rows {
-		fmt.Fprintf(&b, "%s\x1b[K\n", r.state.paint(r.String()))
+		lines = append(lines, terminal.Line{{Colour: colours[r.state], Text: r.String()}})
 	}
 	if load != nil {
 		tally := load.Tally()
-		fmt.Fprintf(&b, "\x1b[K\n  %d requests sent, %d lost\x1b[K\n", tally.Sent, tally.Lost)
+		lines = append(lines, nil, terminal.Line{{Text: fmt.Sprintf("  %d requests sent, %d lost", tally.Sent, tally.Lost)}})
 	}
-	s.drawn = strings.Count(b.String(), "\n")
-	_, _ = io.WriteString(s.out, b.String()+"\x1b[J")
-}
-
-func (s state) paint(text string) string {
-	if os.Getenv("NO_COLOR") != "" {
-		return text
-	}
-	const green, yellow, faint = 32, 33, 2
-	return fmt.Sprintf("\x1b[%dm%s\x1b[0m", map[state]int{ready: green, starting: yellow, draining: yellow, gone: faint}[s], text)
+	s.Draw(lines)
 }
