@@ -29,7 +29,7 @@ func Controllers(selection ...string) Option {
 }
 
 // Manifests applies the YAML and JSON in files and folders before New returns.
-// Namespaces and definitions go first.
+// Namespaces, definitions and whatever else the rest may need go first.
 func Manifests(paths ...string) Option {
 	return func(o *options) { o.manifests = append(o.manifests, paths...) }
 }
