@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
+	"github.com/wherry-k8s/wherry/internal/terminal"
 	"github.com/wherry-k8s/wherry/internal/version"
 )
 
@@ -40,7 +41,7 @@ func Main(args []string) int {
 	}
 	root.SetArgs(args[1:])
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "error:", err)
+		fmt.Fprintln(os.Stderr, "error:", terminal.Plain(err.Error()))
 		return 1
 	}
 	return 0
@@ -65,6 +66,7 @@ func newRoot() *cobra.Command {
 		newDemo(),
 		newVersion(),
 	)
+	root.AddCommand(newDeploy(), newWhy(), newScale(), newRollingUpdate(), newHistory(), newRollback(), newStop(), newExport())
 	root.AddCommand(machineCommands()...)
 	return root
 }

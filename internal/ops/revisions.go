@@ -1,0 +1,202 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	revisionNumber = "deployment.kubernetes.io/revision"
+	changeCause    = "kubernetes.io/change-cause"
+
+	// outcomeLabel records how a revision fared, on clusters that do not, and past the
+	// moment of completion. It is a label because kubectl rollout undo copies annotations.
+	outcomeLabel = "wherry/outcome"
+	// completedCondition is the record that Wherry's own Deployment controller keeps.
+	completedCondition = "wherry/Completed"
+)
+
+// The outcomes of a revision. One that is not known is empty.
+const (
+	completed = "completed"
+	failed    = "failed"
+)
+
+// A revision is a template that a workload has had: a ReplicaSet or a ControllerRevision.
+type revision struct {
+	*metav1.ObjectMeta
+	kind     kind
+	number   int64
+	template *corev1.PodTemplateSpec
+	outcome  string
+	pods     []*corev1.Pod
+}
+
+func (s *state) readRevisions(sets []*appsv1.ReplicaSet, snapshots []*appsv1.ControllerRevision) {
+	if !s.ref.kind.hasRevisions() {
+		s.current = &revision{ObjectMeta: &s.ObjectMeta, template: &s.Spec.Template}
+		s.revisions = []*revision{s.current}
+		return
+	}
+	for _, set := range sets {
+		r := &revision{ObjectMeta: &set.ObjectMeta, kind: builtin("apps", "ReplicaSet"), template: set.Spec.Template.DeepCopy()}
+		r.number, _ = strconv.ParseInt(set.Annotations[revisionNumber], 10, 64) // 0 if unreadable
+		delete(r.template.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
+		if slices.ContainsFunc(set.Status.Conditions, func(c appsv1.ReplicaSetCondition) bool { return c.Type == completedCondition }) {
+			r.outcome = completed
+		}
+		s.revisions = append(s.revisions, r)
+	}
+	for _, snapshot := range snapshots {
+		if patch := new(workload); json.Unmarshal(snapshot.Data.Raw, patch) == nil {
+			s.revisions = append(s.revisions, &revision{
+				ObjectMeta: &snapshot.ObjectMeta, kind: builtin("apps", "ControllerRevision"), number: snapshot.Revision, template: &patch.Spec.Template,
+			})
+		}
+	}
+	s.revisions = slices.DeleteFunc(s.revisions, func(r *revision) bool { return !metav1.IsControlledBy(r, s) })
+	slices.SortStableFunc(s.revisions, func(a, b *revision) int { return cmp.Compare(a.number, b.number) })
+	for _, r := range s.revisions {
+		r.outcome = cmp.Or(r.Labels[outcomeLabel], r.outcome)
+		if equality.Semantic.DeepEqual(r.template, &s.Spec.Template) {
+			s.current = r
+		}
+	}
+	if s.current == nil && s.observed() && !s.Spec.Paused { // a webhook may have edited the copy
+		s.current = s.latest(func(r *revision) bool {
+			return r.Name == s.Status.UpdateRevision || s.Kind == "Deployment" && r.Annotations[revisionNumber] == s.Annotations[revisionNumber]
+		})
+	}
+}
+
+// made reports whether a pod belongs to a revision.
+func (s *state) made(r *revision, pod *corev1.Pod) bool {
+	if r.kind.Kind != "ControllerRevision" {
+		return pod.UID == r.UID || metav1.IsControlledBy(pod, r)
+	}
+	hash := pod.Labels[appsv1.ControllerRevisionHashLabelKey] // a StatefulSet puts the whole name there
+	return metav1.IsControlledBy(pod, s) && (hash == r.Name || hash == r.Labels[appsv1.ControllerRevisionHashLabelKey])
+}
+
+func (s *state) latest(qualifies func(*revision) bool) *revision {
+	for _, r := range slices.Backward(s.revisions) {
+		if r.number > 0 && qualifies(r) {
+			return r
+		}
+	}
+	return nil
+}
+
+// lastGood returns the latest revision, other than the current one, that is known
+// to have completed or is still serving. It returns nil if there is none.
+func (s *state) lastGood() *revision {
+	return s.latest(func(r *revision) bool {
+		n := r.tally()
+		return r != s.current && (r.outcome == completed || r.outcome == "" && n.ready > 0 && n.starting == 0)
+	})
+}
+
+// record notes a revision's outcome. Without the note a later rollback knows less, and that is all.
+func (c *Client) record(ctx context.Context, r *revision, outcome string) {
+	if r == nil || r.number == 0 || r.Labels[outcomeLabel] == outcome {
+		return
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, outcomeLabel, outcome)
+	if _, err := c.api(r.kind, r.Namespace).Patch(ctx, r.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil && ctx.Err() == nil {
+		c.warning("cannot record that revision %d %s: %v", r.number, outcome, err)
+	}
+}
+
+// look returns the state of a workload now.
+func (c *Client) look(ctx context.Context, r ref) (*state, error) {
+	v := newView(ctx, false)
+	defer v.close()
+	trackers, err := c.track(v, r)
+	if err != nil {
+		return nil, err
+	}
+	return trackers[0].state()
+}
+
+func (c *Client) lookAtRevisions(ctx context.Context, args []string) (*state, error) {
+	r, err := c.ref(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	if !r.kind.hasRevisions() {
+		return nil, fmt.Errorf("%s has no revisions: only Deployments, StatefulSets and DaemonSets do", r)
+	}
+	return c.look(ctx, r)
+}
+
+// A Revision is a line of a workload's history.
+type Revision struct {
+	Revision int64       `json:"revision"`
+	Current  bool        `json:"current"`
+	Outcome  string      `json:"outcome"` // completed, failed, incomplete or unknown
+	Created  metav1.Time `json:"created"`
+	Images   []string    `json:"images"`
+	Cause    string      `json:"cause,omitempty"`
+}
+
+// History returns the revisions of a workload, oldest first.
+func (c *Client) History(ctx context.Context, args []string) ([]Revision, error) {
+	s, err := c.lookAtRevisions(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	history := []Revision{}
+	for _, r := range s.revisions {
+		line := Revision{r.number, r == s.current, cmp.Or(r.outcome, "unknown"), r.CreationTimestamp, images(r.template), r.Annotations[changeCause]}
+		if line.Current && s.proven() {
+			line.Outcome = completed
+		} else if line.Current && r.outcome == "" {
+			line.Outcome = "incomplete"
+		}
+		if r.number > 0 {
+			history = append(history, line)
+		}
+	}
+	return history, nil
+}
+
+// proven reports whether the current revision is seen to work: it is all there, and
+// is not one that failed and now happens to be between two crashes.
+func (s *state) proven() bool {
+	return s.done() && s.current != nil && s.current.tally().ready > 0 && (s.current.outcome != failed || s.restarts() == 0)
+}
+
+func images(template *corev1.PodTemplateSpec) (images []string) {
+	for _, c := range template.Spec.Containers {
+		images = append(images, c.Image)
+	}
+	return images
+}
+
+// restoredAnnotations returns a Deployment's annotations once it is back at a revision.
+func restoredAnnotations(present, past map[string]string) map[string]string {
+	stays := func(key string) bool {
+		return key == corev1.LastAppliedConfigAnnotation || key == appsv1.DeprecatedRollbackTo ||
+			strings.HasPrefix(key, "deployment.kubernetes.io/") || strings.HasPrefix(key, "wherry/")
+	}
+	restored := maps.Collect(maps.All(past))
+	maps.DeleteFunc(restored, func(key, _ string) bool { return stays(key) })
+	for key, value := range present {
+		if stays(key) {
+			restored[key] = value
+		}
+	}
+	return restored
+}

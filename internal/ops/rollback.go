@@ -1,0 +1,135 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/csaupgrade"
+)
+
+const (
+	// returningTo holds the name of the revision that a rollback is on its way to. Without
+	// it, running an interrupted rollback again would go forward.
+	returningTo = "wherry/returning-to"
+	// rollbackManager is the field manager of a restored template, until adoptFields.
+	rollbackManager = "wherry-rollback"
+)
+
+// RollbackOptions are the choices of Rollback.
+type RollbackOptions struct {
+	// ToRevision is 0 for the last good revision, or else the one before.
+	ToRevision int64
+	Timeout    time.Duration
+	DryRun     bool
+}
+
+// Rollback returns a workload to an earlier revision, and follows the rollout.
+func (c *Client) Rollback(ctx context.Context, args []string, o RollbackOptions) error {
+	s, err := c.lookAtRevisions(ctx, args)
+	if err != nil {
+		return err
+	}
+	var to *revision
+	switch {
+	case s.Spec.Paused:
+		return fmt.Errorf("%s is paused: run `kubectl rollout resume %[1]s` first", s.ref)
+	case o.ToRevision != 0:
+		if to = s.latest(func(r *revision) bool { return r.number == o.ToRevision }); to == nil && !s.returning() {
+			return fmt.Errorf("%s has no revision %d: `wherry history %[1]s` lists them", s.ref, o.ToRevision)
+		}
+	case !s.returning():
+		if to = s.lastGood(); to == nil {
+			to = s.latest(func(r *revision) bool { return r != s.current })
+		}
+		if to == nil {
+			return fmt.Errorf("%s has no earlier revision", s.ref)
+		}
+	}
+	switch to {
+	case nil:
+		c.done(o.DryRun, "Continuing the rollback of %s", s.ref)
+	case s.current:
+		c.done(o.DryRun, "%s is already at revision %d", s.ref, to.number)
+	default:
+		if !o.DryRun && s.proven() {
+			c.record(ctx, s.current, completed)
+		}
+		if err := c.restore(ctx, s, to, true, o.DryRun); err != nil {
+			return err
+		}
+	}
+	if o.DryRun {
+		return nil
+	}
+	rollouts, err := c.follow(ctx, following{timeout: o.Timeout}, s.ref)
+	if ctx.Err() != nil {
+		return err
+	}
+	if err == nil && rollouts[0].proven() {
+		c.record(ctx, rollouts[0].current, completed)
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, returningTo)
+	if _, unmarked := c.at(s.ref).Patch(ctx, s.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err == nil {
+		return unmarked
+	}
+	return err
+}
+
+func (s *state) returning() bool {
+	return s.current != nil && s.Annotations[returningTo] == s.current.Name
+}
+
+// restore gives a workload the template of a revision, and a Deployment its annotations too.
+func (c *Client) restore(ctx context.Context, s *state, to *revision, mark, dry bool) error {
+	template, err := runtime.DefaultUnstructuredConverter.ToUnstructured(to.template)
+	if err != nil {
+		return err
+	}
+	options := metav1.UpdateOptions{FieldManager: rollbackManager, DryRun: dryRun(dry)}
+	_, err = modify(ctx, c.at(s.ref), s.Name, options, func(obj *object) (bool, error) {
+		if obj.GetUID() != s.UID {
+			return false, fmt.Errorf("%s was replaced meanwhile", s.ref)
+		}
+		meta := metav1.ObjectMeta{Annotations: obj.GetAnnotations()}
+		if s.Kind == "Deployment" {
+			meta.Annotations = restoredAnnotations(meta.Annotations, to.Annotations)
+		}
+		if delete(meta.Annotations, returningTo); mark {
+			metav1.SetMetaDataAnnotation(&meta, returningTo, to.Name)
+		}
+		obj.SetAnnotations(meta.Annotations)
+		return true, unstructured.SetNestedMap(obj.Object, template, "spec", "template")
+	})
+	if err != nil {
+		return err
+	}
+	if c.done(dry, "%s rolled back to revision %d", s.ref, to.number); dry {
+		return nil
+	}
+	return c.adoptFields(ctx, s.ref)
+}
+
+// adoptFields gives deploy the fields that a rollback or `kubectl apply` has set.
+// Otherwise one that is then taken out of the file would stay in the cluster.
+func (c *Client) adoptFields(ctx context.Context, r ref) error {
+	for {
+		obj, err := c.get(ctx, r)
+		if err != nil {
+			return err
+		}
+		patch, err := csaupgrade.UpgradeManagedFieldsPatch(obj, sets.New(rollbackManager, "kubectl-client-side-apply"), manager)
+		if patch == nil || err != nil {
+			return err
+		}
+		if _, err = c.at(r).Patch(ctx, r.name, types.JSONPatchType, patch, metav1.PatchOptions{}); !apierrors.IsConflict(err) {
+			return err
+		}
+	}
+}

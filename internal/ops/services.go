@@ -1,0 +1,110 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+func (c *Client) selectedPods(ctx context.Context, svc *corev1.Service) ([]corev1.Pod, error) {
+	list, err := c.core.Pods(svc.Namespace).List(ctx, metav1.ListOptions{LabelSelector: labels.Set(svc.Spec.Selector).String()})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return finished(&pod) || pod.DeletionTimestamp != nil }), nil
+}
+
+func selects(svc *corev1.Service) bool {
+	return len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName
+}
+
+// mismatch returns what keeps a Service from reaching the pods that it selects, or nil.
+func mismatch(svc *corev1.Service, pods []corev1.Pod) *Obstacle {
+	if len(pods) == 0 {
+		return &Obstacle{
+			Reason: "Selector", Cause: fmt.Sprintf("its selector %s matches no pod", labels.Set(svc.Spec.Selector)),
+			Remedy: "make the selector agree with the labels of the pod template",
+		}
+	}
+	var declared []corev1.ContainerPort
+	undeclared := false // a container may listen on ports that it does not declare
+	for i := range pods {
+		for _, c := range slices.Concat(pods[i].Spec.InitContainers, pods[i].Spec.Containers) {
+			declared = append(declared, c.Ports...)
+		}
+		undeclared = undeclared || slices.ContainsFunc(pods[i].Spec.Containers, func(c corev1.Container) bool { return len(c.Ports) == 0 })
+	}
+	for _, port := range svc.Spec.Ports {
+		target := port.TargetPort
+		if target == (intstr.IntOrString{}) {
+			target = intstr.FromInt32(port.Port)
+		}
+		if hasPort(declared, target.String()) || undeclared && target.Type == intstr.Int {
+			continue
+		}
+		o := &Obstacle{Reason: "TargetPort", Cause: fmt.Sprintf("its target port %s matches no port of its pods", &target), Remedy: "name the port in the container"}
+		if len(declared) > 0 {
+			o.Remedy = "set targetPort to one that they declare: " + portList(declared)
+		}
+		return o
+	}
+	return nil
+}
+
+func (c *Client) whyService(ctx context.Context, svc *corev1.Service) (string, *Obstacle, error) {
+	if !selects(svc) {
+		return "it selects no pods, by design", nil, nil
+	}
+	pods, err := c.selectedPods(ctx, svc)
+	if err != nil {
+		return "", nil, err
+	}
+	serving := len(slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !ready(&pod) }))
+	summary := fmt.Sprintf("%d of %s ready", serving, count(len(pods), "pod"))
+	if o := mismatch(svc, pods); o != nil || serving > 0 {
+		return summary, o, nil
+	}
+	_, o, err := c.why(ctx, ref{builtin("", "Pod"), svc.Namespace, pods[0].Name})
+	return summary, o, err
+}
+
+// warnOfServices checks each Service against the pods that there will be: those of
+// the workloads beside it, and failing that those in the cluster.
+func (c *Client) warnOfServices(ctx context.Context, items []*item) {
+	for _, it := range items {
+		if !it.kind.is("", "Service") {
+			continue
+		}
+		svc := as[corev1.Service](it.Unstructured)
+		if !selects(svc) {
+			continue
+		}
+		var pods []corev1.Pod
+		for _, other := range items {
+			if other.namespace != it.namespace || !other.kind.runsPods() {
+				continue
+			}
+			template := as[workload](other.Unstructured).Spec.Template
+			pod := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+			if other.kind.is("", "Pod") {
+				pod = *as[corev1.Pod](other.Unstructured)
+			}
+			if labels.SelectorFromSet(svc.Spec.Selector).Matches(labels.Set(pod.Labels)) {
+				pods = append(pods, pod)
+			}
+		}
+		var err error
+		if len(pods) == 0 {
+			pods, err = c.selectedPods(ctx, svc)
+		}
+		if o := mismatch(svc, pods); o != nil && err == nil {
+			field := map[string]string{"Selector": "spec.selector", "TargetPort": "spec.ports"}[o.Reason]
+			c.warning("%s: %s: %s: %s", it.Position(field), it.ref, o.Cause, o.Remedy)
+		}
+	}
+}

@@ -1,0 +1,229 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podresource "k8s.io/component-helpers/resource"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+)
+
+const (
+	logLines = 10
+	// maxListed bounds a list of nodes or of objects in a message.
+	maxListed = 20
+	// detailTimeout bounds the look for details, which a lost node would hold up.
+	detailTimeout = 10 * time.Second
+)
+
+// A Verdict says whether an object is ready, and if not, why.
+type Verdict struct {
+	Object   string    `json:"object"`
+	Ready    bool      `json:"ready"`
+	Summary  string    `json:"summary,omitempty"`
+	Obstacle *Obstacle `json:"obstacle,omitempty"`
+}
+
+// Why finds the root cause of an object that is not ready.
+func (c *Client) Why(ctx context.Context, args []string) (Verdict, error) {
+	r, err := c.ref(ctx, args)
+	if err != nil {
+		return Verdict{}, err
+	}
+	v := Verdict{Object: r.String()}
+	v.Summary, v.Obstacle, err = c.why(ctx, r)
+	v.Ready = v.Obstacle == nil
+	return v, err
+}
+
+func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, err error) {
+	obj, err := c.get(ctx, r)
+	switch {
+	case err != nil:
+		return "", nil, err
+	case obj.GetDeletionTimestamp() != nil:
+		o, err = c.whyLeft(ctx, r, obj)
+		return "it is being deleted", o, err
+	case r.kind.is("", "Service"):
+		return c.whyService(ctx, as[corev1.Service](obj))
+	case r.kind.is("batch", "CronJob"):
+		return c.whyCronJob(ctx, obj)
+	case r.kind.is("", "PersistentVolumeClaim"):
+		return c.whyClaim(ctx, as[corev1.PersistentVolumeClaim](obj))
+	case !r.kind.runsPods():
+		for _, cond := range as[standing](obj).Status.Conditions {
+			if slices.Contains([]string{"Ready", "Available", "Established"}, cond.Type) && cond.Status != "True" {
+				return "", &Obstacle{Reason: "Condition", Cause: fmt.Sprintf("%s is %s: %s", cond.Type, cond.Status, cmp.Or(cond.Message, cond.Reason))}, nil
+			}
+		}
+		return "it reports no problem", nil, nil
+	}
+	s, err := c.look(ctx, r)
+	if err != nil {
+		return "", nil, err
+	}
+	if summary = s.summary(); s.Kind == "Job" {
+		if summary = "it has not completed"; s.done() {
+			summary = "it has completed"
+		}
+	}
+	if s.done() && s.current != nil {
+		if n := s.restarts(); n > 0 {
+			summary += ", after " + count(n, "restart")
+		}
+		return summary, nil, nil
+	}
+	return summary, c.explain(ctx, s), nil
+}
+
+// explain says why a workload is not done, with the details that take further requests.
+func (c *Client) explain(ctx context.Context, s *state) *Obstacle {
+	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
+	defer cancel()
+	o := s.obstacle()
+	if o == nil || o.Reason == starting {
+		o = cmp.Or(s.oldObstacle(), o, s.standstill())
+	}
+	switch {
+	case o.Reason == unschedulable:
+		o.Details = c.nodeLacks(ctx, o.pod)
+	case o.crashes > 0:
+		o.Details = c.lastWords(ctx, o.pod, o.container)
+	}
+	return o
+}
+
+// oldObstacle is what is wrong with the pods of earlier revisions, which some controllers wait for.
+func (s *state) oldObstacle() *Obstacle {
+	for _, r := range s.revisions {
+		for _, pod := range r.pods {
+			if pod.DeletionTimestamp != nil && pod.DeletionTimestamp.Time.Before(time.Now()) && len(pod.Finalizers) > 0 {
+				return &Obstacle{Reason: "Deleting", Cause: fmt.Sprintf("pod %s is %s", pod.Name, held(&pod.ObjectMeta)), Remedy: finalizerRemedy}
+			}
+			if s.Kind == "StatefulSet" && r != s.current && pod.DeletionTimestamp == nil {
+				if o := s.podObstacle(pod); o != nil && o.Reason != starting {
+					o.Cause = fmt.Sprintf("pod %s, of revision %d, holds up the rest: %s", pod.Name, r.number, o.Cause)
+					o.Remedy += ", or delete that pod"
+					return o
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// standstill explains a workload with nothing wrong in its pods.
+func (s *state) standstill() *Obstacle {
+	switch failure := s.condition("Failed"); {
+	case s.Spec.Paused:
+		return &Obstacle{Reason: "Paused", Cause: "its rollout is paused", Remedy: "kubectl rollout resume " + s.ref.String()}
+	case s.Spec.Suspend:
+		return &Obstacle{Reason: "Paused", Cause: "it is suspended", Remedy: "set spec.suspend to false"}
+	case failure.Status == "True":
+		return &Obstacle{Reason: "JobFailed", Cause: failure.Message, Remedy: "fix the cause, then delete the Job and create it again"}
+	case !s.observed():
+		return &Obstacle{Reason: "NoController", Cause: "its controller has not seen the latest change", Remedy: "if this lasts, check that the cluster's controllers run"}
+	}
+	return &Obstacle{Reason: starting, Cause: "it is under way, and reports no problem", Remedy: "wait"}
+}
+
+func (c *Client) lastWords(ctx context.Context, pod *corev1.Pod, container *corev1.ContainerStatus) []string {
+	// The container may have started or ended again since its status was read.
+	for _, previous := range []bool{container.State.Terminated == nil, container.State.Terminated != nil} {
+		options := &corev1.PodLogOptions{Container: container.Name, Previous: previous, TailLines: new(int64(logLines)), LimitBytes: new(int64(16 << 10))}
+		log, err := c.core.Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
+		if err == nil && len(log) > 0 {
+			lines := []string{fmt.Sprintf("the last lines of its log, in pod %s:", pod.Name)}
+			for line := range strings.Lines(string(log)) {
+				lines = append(lines, "| "+strings.TrimRight(line, "\r\n"))
+			}
+			return lines
+		}
+	}
+	return []string{fmt.Sprintf("in pod %s, which has no log to show", pod.Name)}
+}
+
+// nodeLacks says what each node lacks for a pod, if the user may see the nodes.
+func (c *Client) nodeLacks(ctx context.Context, pod *corev1.Pod) (lines []string) {
+	nodes, err := c.core.Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil
+	}
+	need := podresource.PodRequests(pod, podresource.PodResourcesOptions{})
+	need[corev1.ResourcePods] = amounts("pods=1")[corev1.ResourcePods]
+	for i := range nodes.Items[:min(len(nodes.Items), maxListed)] {
+		node := &nodes.Items[i]
+		var lacks []string
+		if fits, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); !fits {
+			lacks = append(lacks, "does not match the pod's nodeSelector or affinity")
+		}
+		bars := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
+		if taint, barred := scheduling.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations, bars, true); node.Spec.Unschedulable {
+			lacks = append(lacks, "is cordoned")
+		} else if barred {
+			lacks = append(lacks, "has the taint "+taint.ToString())
+		}
+		neighbours, err := c.core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName=" + node.Name})
+		if err != nil {
+			neighbours = &corev1.PodList{} // a request past the whole node can still be told
+		}
+		for _, name := range slices.Sorted(maps.Keys(need)) {
+			wanted, free := need[name], node.Status.Allocatable[name].DeepCopy()
+			for j := range neighbours.Items {
+				if free.Sub(podresource.PodRequests(&neighbours.Items[j], podresource.PodResourcesOptions{})[name]); name == corev1.ResourcePods {
+					free.Sub(wanted)
+				}
+			}
+			if !wanted.IsZero() && wanted.Cmp(free) > 0 {
+				lacks = append(lacks, fmt.Sprintf("has %s %s free, and the pod needs %s", &free, name, &wanted))
+			}
+		}
+		if len(lacks) > 0 {
+			lines = append(lines, node.Name+" "+strings.Join(lacks, "; "))
+		}
+	}
+	if more := len(nodes.Items) - maxListed; more > 0 {
+		lines = append(lines, "and "+count(more, "more node"))
+	}
+	return lines
+}
+
+// whyCronJob answers for the latest Job.
+func (c *Client) whyCronJob(ctx context.Context, cron *object) (string, *Obstacle, error) {
+	jobs := builtin("batch", "Job")
+	list, err := c.api(jobs, cron.GetNamespace()).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return "", nil, err
+	}
+	owned := slices.DeleteFunc(list.Items, func(job object) bool { return !metav1.IsControlledBy(&job, cron) })
+	if s := (&state{workload: as[workload](cron)}); s.Spec.Suspend {
+		return "", s.standstill(), nil
+	}
+	if len(owned) == 0 {
+		return "it has no Job yet", nil, nil
+	}
+	last := slices.MaxFunc(owned, func(a, b object) int { return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time) })
+	summary, o, err := c.why(ctx, ref{jobs, cron.GetNamespace(), last.GetName()})
+	return strings.Replace(summary, "it", label(&last), 1), o, err
+}
+
+func (c *Client) whyClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) (string, *Obstacle, error) {
+	if claim.Status.Phase == corev1.ClaimBound {
+		return "it is bound to " + claim.Spec.VolumeName, nil, nil
+	}
+	o := &Obstacle{Reason: "Unbound", Cause: "it has no volume", Remedy: "check that its StorageClass exists and can provision it, and that a pod uses it"}
+	events, err := c.core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
+	if err == nil && len(events.Items) > 0 {
+		o.Cause += ": " + events.Items[len(events.Items)-1].Message
+	}
+	return "it is " + strings.ToLower(string(claim.Status.Phase)), o, nil
+}
