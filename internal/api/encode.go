@@ -136,7 +136,7 @@ func (c *Call) replyList(listMeta metav1.ListMeta, items []kinds.Object) error {
 	if err := c.acceptable(); err != nil {
 		return err
 	}
-	gvk := c.Kind.GroupVersion.WithKind(c.Kind.Name + "List")
+	gvk := c.Kind.GroupVersion.WithKind(c.Kind.ListKind)
 	switch c.output.as.Kind {
 	case asTable:
 		table, err := c.table(listMeta, items, true)

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 
@@ -68,7 +69,7 @@ func (c *Call) scalePatch() (registry.Request, error) {
 	}
 	req.Edit = func(current kinds.Object) (kinds.Object, error) {
 		scale, err := c.Kind.ScaleOf(current)
-		if err != nil {
+		if err != nil && !errors.Is(err, kinds.ErrNoReplicas) {
 			return nil, err
 		}
 		patched := &autoscalingv1.Scale{}

@@ -37,6 +37,7 @@ func containerNode(dataDir string) (server.NodeFactory, error) {
 		}
 		return server.Nodes{
 			Runtime: h.Runtime,
+			Routed:  true,
 			Objects: []*corev1.Node{h.Node},
 			Run: func(ctx context.Context) {
 				if err := h.Run(ctx); err != nil && ctx.Err() == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/admission/podsecurity"
 	"github.com/wherry-k8s/wherry/internal/admission/quota"
 	"github.com/wherry-k8s/wherry/internal/auth/rbac"
+	"github.com/wherry-k8s/wherry/internal/custom"
 	"github.com/wherry-k8s/wherry/internal/registry"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -21,7 +22,7 @@ type (
 )
 
 // admission returns the steps that every write passes, in order.
-func (p *Plane) admission() registry.Admission {
+func (p *Plane) admission(defined *custom.Kinds) registry.Admission {
 	steps := func(name string, s step) []step { return unless(p.cfg.Without, name, s) }
 	invariants := func(name string, i invariant) []invariant { return unless(p.cfg.Without, name, i) }
 	return registry.Admission{
@@ -39,7 +40,7 @@ func (p *Plane) admission() registry.Admission {
 		// Quota is last, since it counts the node ports that were just assigned.
 		Enforce: slices.Concat(
 			invariants("NamespaceLifecycle", namespaces.Enforce),
-			[]invariant{p.cfg.Ranges.Enforce},
+			[]invariant{defined.Enforce, p.cfg.Ranges.Enforce},
 			invariants("ResourceQuota", quota.NewLedger(p.cfg.Clock).Enforce),
 		),
 	}

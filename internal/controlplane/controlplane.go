@@ -17,10 +17,12 @@ import (
 	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/controller/disruption"
+	"github.com/wherry-k8s/wherry/internal/custom"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
 	"github.com/wherry-k8s/wherry/internal/registry"
 	"github.com/wherry-k8s/wherry/internal/store"
+	"github.com/wherry-k8s/wherry/internal/webhook"
 )
 
 // Config configures a Plane.
@@ -48,6 +50,7 @@ type Plane struct {
 	Authority *pki.Authority
 	Tokens    *tokens.Issuer
 	Runner    *controller.Runner
+	Webhooks  *webhook.Client
 
 	cfg Config
 }
@@ -60,7 +63,7 @@ func Open(ctx context.Context, cfg Config) (*Plane, error) {
 	if err != nil {
 		return nil, errors.Join(err, cfg.Backend.Close())
 	}
-	p := &Plane{Store: st, Registry: registry.New(st, catalog, cfg.Clock), cfg: cfg}
+	p := &Plane{Store: st, Registry: registry.New(st, catalog, cfg.Clock), Webhooks: webhook.NewClient(st), cfg: cfg}
 	if err := p.start(ctx); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
@@ -78,11 +81,11 @@ func (p *Plane) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.Registry.Admission = p.admission()
+	p.Registry.Admission = p.admission(custom.Follow(p.Registry, p.Webhooks))
 	if err := p.bootstrap(ctx, controllers); err != nil {
 		return err
 	}
-	p.Runner = controller.NewRunner(p.Registry, p.cfg.Log, append(controllers, p.apiService())...)
+	p.Runner = controller.NewRunner(p.Registry, p.cfg.Log, append(controllers, p.apiService(), custom.Controller())...)
 	return p.Store.Pending().Wait(ctx)
 }
 
@@ -104,5 +107,6 @@ func (p *Plane) Close() error {
 	if p.Runner != nil {
 		p.Runner.Close()
 	}
+	p.Webhooks.Close()
 	return p.Store.Close()
 }

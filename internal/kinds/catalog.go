@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"sync/atomic"
@@ -25,7 +26,7 @@ type kindSet struct {
 	byType     map[reflect.Type]*Kind
 }
 
-func newKindSet(all []*Kind) *kindSet {
+func newKindSet(all []*Kind, stored ...*Kind) *kindSet {
 	s := &kindSet{
 		all:        all,
 		byGVR:      map[schema.GroupVersionResource]*Kind{},
@@ -39,6 +40,9 @@ func newKindSet(all []*Kind) *kindSet {
 		s.byKind[k.GVK().GroupKind()], s.byResource[k.Resource] = k.Stored(), k.Stored()
 		s.byType[reflect.TypeOf(k.New())] = k
 	}
+	for _, k := range stored {
+		s.byKind[k.GVK().GroupKind()], s.byResource[k.Resource] = k, k
+	}
 	return s
 }
 
@@ -49,8 +53,11 @@ func NewCatalog(builtin []*Kind) *Catalog {
 	return c
 }
 
-// SetCustom replaces the custom kinds with the given served ones.
-func (c *Catalog) SetCustom(custom []*Kind) { c.custom.Store(newKindSet(custom)) }
+// SetCustom replaces the custom kinds with the given served ones. A stored kind
+// need be listed only if no version of it is served.
+func (c *Catalog) SetCustom(served []*Kind, stored ...*Kind) {
+	c.custom.Store(newKindSet(served, stored...))
+}
 
 // All returns every served kind, the built-in ones first.
 func (c *Catalog) All() []*Kind { return slices.Concat(c.builtin.all, c.custom.Load().all) }
@@ -75,10 +82,12 @@ func (c *Catalog) ByResource(resource string) *Kind {
 	return lookUp(resource, c.builtin.byResource, c.custom.Load().byResource)
 }
 
-// Of returns the kind of obj, or nil. For a custom resource it is the stored kind.
+// Of returns the kind of obj, or nil. For a custom resource in a version that is
+// not served, it is the stored kind.
 func (c *Catalog) Of(obj Object) *Kind {
 	if u, ok := obj.(*unstructured.Unstructured); ok {
-		return c.ByKind(u.GroupVersionKind().GroupKind())
+		gvk := u.GroupVersionKind()
+		return cmp.Or(c.ByGVK(gvk), c.ByKind(gvk.GroupKind()))
 	}
 	return c.builtin.byType[reflect.TypeOf(obj)]
 }

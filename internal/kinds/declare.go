@@ -29,7 +29,7 @@ func Declare[T Object, L runtime.Object](d Declaration[T, L]) *Kind {
 	}
 	k.Resource = k.GroupResource().String()
 	k.New = func() Object { return newOf[T](k, k.Name) }
-	k.NewList = func() runtime.Object { return newOf[L](k, k.Name+"List") }
+	k.NewList = func() runtime.Object { return newOf[L](k, k.ListKind) }
 	k.custom = reflect.TypeFor[T]() == reflect.TypeFor[*unstructured.Unstructured]()
 	if d.ValidateUpdate == nil {
 		validate := k.Validate
@@ -78,6 +78,7 @@ func Declare[T Object, L runtime.Object](d Declaration[T, L]) *Kind {
 
 func (i Info) withDefaults() Info {
 	i.Singular = cmp.Or(i.Singular, strings.ToLower(i.Name))
+	i.ListKind = cmp.Or(i.ListKind, i.Name+"List")
 	if len(i.Verbs) == 0 {
 		i.Verbs = []string{"create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"}
 	}

@@ -5,6 +5,7 @@ package kinds
 
 import (
 	"encoding/json"
+	"errors"
 	"time"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
@@ -26,6 +27,7 @@ type Object = store.Object
 type Info struct {
 	GroupVersion schema.GroupVersion
 	Name         string // "Deployment"
+	ListKind     string // empty means Name and "List"
 	Plural       string // "deployments"
 	Singular     string // empty means Name in lower case
 	ShortNames   []string
@@ -123,6 +125,9 @@ type Subresource[T Object] struct {
 	// Owns is the path of the only part whose ownership a write can take, if there is one.
 	Owns []string
 }
+
+// ErrNoReplicas is what a Scale's Get wraps for an object that has yet to be given a number.
+var ErrNoReplicas = errors.New("does not exist")
 
 // Scale declares the scale subresource.
 type Scale[T Object] struct {

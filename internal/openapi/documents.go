@@ -137,6 +137,6 @@ func (d dialect) listSchema(k *kinds.Kind) object {
 			"metadata":   d.ref(metaPackage + "ListMeta"),
 			"items":      object{"type": "array", "items": d.ref(ModelName(k))},
 		},
-		"x-kubernetes-group-version-kind": []object{kindExtension(k.GroupVersion.WithKind(k.Name + "List"))},
+		"x-kubernetes-group-version-kind": []object{kindExtension(k.GroupVersion.WithKind(k.ListKind))},
 	}
 }

@@ -34,6 +34,8 @@ type NodeEnvironment struct {
 type Nodes struct {
 	Runtime node.Runtime
 	Objects []*corev1.Node
+	// Routed says that this process can reach pods at their addresses.
+	Routed bool
 	// Run, if set, runs beside the agent until its context ends. Close, if set, follows both.
 	Run   func(context.Context)
 	Close func() error
@@ -54,6 +56,9 @@ func (s *Server) startNodes(ctx, life context.Context, ranges addresses.Ranges) 
 	nodes, err := s.cfg.Nodes(ctx, NodeEnvironment{Store: s.Store, ServiceRange: ranges.CIDR, API: s.address, Clock: s.cfg.Clock, Log: s.cfg.Log})
 	if err != nil {
 		return err
+	}
+	if nodes.Routed {
+		s.Webhooks.ReachPods()
 	}
 	if nodes.Close != nil {
 		s.undo = append(s.undo, nodes.Close)

@@ -209,7 +209,8 @@ func (s *Server) serve(life context.Context, listener net.Listener, ranges addre
 	})
 	s.running.Go(func() {
 		<-life.Done()
-		_ = web.Close() // it can only report on the listener
+		s.Webhooks.Close() // conversions would outlast their requests
+		_ = web.Close()    // it can only report on the listener
 		requests.Lock()
 		defer requests.Unlock()
 	})

@@ -43,6 +43,9 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 	}
 	var deletes []controller.Action
 	for _, resource := range resources {
+		if s.Catalog.ByResource(resource) == nil {
+			continue // left by a definition whose cleanup finalizer was removed
+		}
 		for obj := range s.List(resource, ns.Name) {
 			left.add(resource, obj)
 			if obj.GetDeletionTimestamp() == nil && len(deletes) < controller.Bite+len(s.Refusals) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/admissionregistration"
+	"github.com/wherry-k8s/wherry/internal/kinds/apiextensions"
 	"github.com/wherry-k8s/wherry/internal/kinds/apiregistration"
 	"github.com/wherry-k8s/wherry/internal/kinds/apps"
 	"github.com/wherry-k8s/wherry/internal/kinds/autoscaling"
@@ -43,6 +44,7 @@ func All() []*kinds.Kind {
 		rbac.Kinds(),
 		storage.Kinds(),
 		admissionregistration.Kinds(),
+		apiextensions.Kinds(),
 		scheduling.Kinds(),
 		coordination.Kinds(),
 		node.Kinds(),

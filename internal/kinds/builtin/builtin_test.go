@@ -13,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
+	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -86,6 +87,7 @@ func TestRandomObjects(t *testing.T) {
 					*v = intstr.Parse([]string{"0", "1", "-1", "50%", "http"}[c.Intn(5)])
 				},
 				func(r *runtime.RawExtension, _ randfill.Continue) { r.Raw = []byte("{}") },
+				func(*extensionsv1.JSONSchemaProps, randfill.Continue) {}, // a random one has no end
 				func(*metav1.FieldsV1, randfill.Continue) {})
 			random := rand.New(rand.NewSource(seed))
 			obj, old := k.New(), k.New()

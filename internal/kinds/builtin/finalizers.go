@@ -11,7 +11,7 @@ import (
 // is one of the few kinds for which upstream does not.
 func restrictFinalizers(k *kinds.Kind) {
 	switch k.GroupVersion.Group {
-	case "admissionregistration.k8s.io", "apiregistration.k8s.io", "coordination.k8s.io", "node.k8s.io":
+	case "admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io", "coordination.k8s.io", "node.k8s.io":
 		return
 	}
 	if k.Resource == kinds.Events.Resource() && k.View == nil {
