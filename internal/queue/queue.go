@@ -129,7 +129,7 @@ func (q *Queue[K]) Widen(by int) {
 	q.changed.Signal()
 }
 
-// Step, in place of Run, handles the oldest key that is due, if there is one.
+// Step is used in place of Run. It handles the oldest key that is due, if there is one.
 func (q *Queue[K]) Step(handle func(K)) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()

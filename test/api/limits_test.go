@@ -69,7 +69,8 @@ func TestAFloodOfSlowClientsLeavesRoomForOthers(t *testing.T) {
 func TestAStalledWatcherHoldsUpNobody(t *testing.T) {
 	c := start(t)
 	watcher := c.asUser("stalled", "system:masters")
-	resp := ok(watcher.http.Get(c.config.Host + configMaps + "?watch=1"))
+	resp, err := watcher.http.Get(c.config.Host + configMaps + "?watch=1")
+	must(t, err)
 	defer resp.Body.Close()
 	c.post(configMaps, "metadata: {name: a}").want(201)
 	for i := range 70 { // twice what history will keep for it

@@ -11,7 +11,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/kinds/check"
 )
 
-// AppArmorAnnotation, followed by a container's name, is the old way to choose its profile.
+// AppArmorAnnotation is the old way to choose the profile of the container whose name follows it.
 const AppArmorAnnotation = corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix
 
 // validateAnnotations checks the annotations that mean something on a pod.

@@ -119,7 +119,8 @@ func TestIngress(t *testing.T) {
 
 	socket := must(other.dial("tcp", "192.0.2.1:80", patience))
 	must(io.WriteString(socket, "GET / HTTP/1.1\r\nHost: web.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"))
-	resp := must(http.ReadResponse(bufio.NewReader(socket), nil))
+	resp, err := http.ReadResponse(bufio.NewReader(socket), nil)
+	check(err)
 	if check(resp.Body.Close()); resp.StatusCode != http.StatusSwitchingProtocols || exchange(socket) != "hello" {
 		t.Errorf("the upgraded connection does not echo: %s", resp.Status)
 	}

@@ -86,7 +86,7 @@ func runNode(command string, args []string) error {
 }
 
 var (
-	held    []byte
+	held    []byte //nolint:unused // holding it is what uses the memory
 	signals = make(chan os.Signal, 1)
 )
 
