@@ -6,6 +6,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/admission/accounts"
 	"github.com/wherry-k8s/wherry/internal/admission/defaults"
+	"github.com/wherry-k8s/wherry/internal/admission/dynamic"
 	"github.com/wherry-k8s/wherry/internal/admission/limitrange"
 	"github.com/wherry-k8s/wherry/internal/admission/namespaces"
 	"github.com/wherry-k8s/wherry/internal/admission/podsecurity"
@@ -25,17 +26,21 @@ type (
 func (p *Plane) admission(defined *custom.Kinds) registry.Admission {
 	steps := func(name string, s step) []step { return unless(p.cfg.Without, name, s) }
 	invariants := func(name string, i invariant) []invariant { return unless(p.cfg.Without, name, i) }
+	configured := dynamic.Follow(p.Registry, p.Webhooks, p.cfg.Log)
+	builtin := slices.Concat(
+		steps("NamespaceLifecycle", namespaces.Admit),
+		steps("LimitRanger", limitrange.Default),
+		steps("ServiceAccount", accounts.Admit),
+		[]step{defaults.Admit},
+	)
 	return registry.Admission{
-		Mutate: slices.Concat(
-			steps("NamespaceLifecycle", namespaces.Admit),
-			steps("LimitRanger", limitrange.Default),
-			steps("ServiceAccount", accounts.Admit),
-			[]step{defaults.Admit},
-		),
+		Mutate: slices.Concat(builtin, steps("MutatingAdmissionWebhook", configured.Mutate(builtin))),
 		Validate: slices.Concat(
 			[]step{rbac.PreventEscalation, rbac.CheckSigner},
 			steps("LimitRanger", limitrange.Check),
 			steps("PodSecurity", podsecurity.Check),
+			steps("ValidatingAdmissionPolicy", configured.CheckPolicies),
+			steps("ValidatingAdmissionWebhook", configured.Validate),
 		),
 		// Quota is last, since it counts the node ports that were just assigned.
 		Enforce: slices.Concat(

@@ -44,6 +44,9 @@ type Request struct {
 	Shared bool
 	// Verbatim stores the update as it is: no admission, ownership or validation.
 	Verbatim bool
+	// Starting keeps webhooks and policies from a write that the server cannot start
+	// without: only a running server lets anyone repair them.
+	Starting bool
 
 	DeleteOptions metav1.DeleteOptions
 

@@ -256,7 +256,7 @@ func TestConversionWebhook(t *testing.T) {
 }
 
 // serveHook runs a webhook that answers with the review as edit leaves it, and returns its clientConfig.
-func serveHook[Review any](t *testing.T, edit func(*http.Request, *Review)) string {
+func serveHook[Review any](t testing.TB, edit func(*http.Request, *Review)) string {
 	s := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var review Review
 		if body, err := io.ReadAll(r.Body); err == nil && json.Unmarshal(body, &review) == nil {

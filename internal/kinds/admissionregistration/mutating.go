@@ -6,6 +6,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/wherry-k8s/wherry/internal/expression"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/check"
 	"github.com/wherry-k8s/wherry/internal/kinds/fill"
@@ -30,9 +31,9 @@ func mutatingPolicy() *kinds.Kind {
 
 func validateMutatingPolicy(f check.Field, p *admissionv1.MutatingAdmissionPolicy) {
 	f, s := f.At("spec"), &p.Spec
-	validateScope(f, &admissionv1.ValidatingAdmissionPolicySpec{
+	scope := validateScope(f, &admissionv1.ValidatingAdmissionPolicySpec{
 		ParamKind: s.ParamKind, MatchConstraints: s.MatchConstraints, FailurePolicy: s.FailurePolicy, MatchConditions: s.MatchConditions, Variables: s.Variables,
-	})
+	}, true)
 	check.RequiredOneOf(f.At("reinvocationPolicy"), s.ReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy, admissionv1.NeverReinvocationPolicy)
 	if len(s.Mutations) == 0 {
 		f.At("mutations").Required("mutations must contain at least one item")
@@ -40,10 +41,10 @@ func validateMutatingPolicy(f check.Field, p *admissionv1.MutatingAdmissionPolic
 	for f, m := range check.Each(f.At("mutations"), s.Mutations) {
 		switch m.PatchType {
 		case admissionv1.PatchTypeApplyConfiguration:
-			f.At("applyConfiguration.expression").Present(ptr.Deref(m.ApplyConfiguration, admissionv1.ApplyConfiguration{}).Expression)
+			validateExpression(f.At("applyConfiguration.expression"), scope, expression.ApplyConfiguration, ptr.Deref(m.ApplyConfiguration, admissionv1.ApplyConfiguration{}).Expression)
 			f.ForbidIf("jsonPatch", m.JSONPatch != nil, "must not be specified when patchType is ApplyConfiguration")
 		case admissionv1.PatchTypeJSONPatch:
-			f.At("jsonPatch.expression").Present(ptr.Deref(m.JSONPatch, admissionv1.JSONPatch{}).Expression)
+			validateExpression(f.At("jsonPatch.expression"), scope, expression.JSONPatch, ptr.Deref(m.JSONPatch, admissionv1.JSONPatch{}).Expression)
 			f.ForbidIf("applyConfiguration", m.ApplyConfiguration != nil, "must not be specified when patchType is JSONPatch")
 		default:
 			check.RequiredOneOf(f.At("patchType"), m.PatchType, admissionv1.PatchTypeApplyConfiguration, admissionv1.PatchTypeJSONPatch)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
+	"github.com/wherry-k8s/wherry/internal/expression"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/check"
 	"github.com/wherry-k8s/wherry/internal/kinds/fill"
@@ -27,6 +28,12 @@ func validatingPolicy() *kinds.Kind {
 			defaultResources(p.Spec.MatchConstraints)
 		},
 		Validate: check.Object(validatePolicy),
+		Warnings: func(p policy) []string {
+			if len(p.Spec.AuditAnnotations) == 0 {
+				return nil
+			}
+			return []string{check.Ignored("spec.auditAnnotations")}
+		},
 		Status: &kinds.Status[policy]{Validate: check.Update(func(f check.Field, p, _ policy) {
 			f.At("status.conditions").Conditions(p.Status.Conditions)
 		})},
@@ -66,13 +73,13 @@ func validateMatchResources(f check.Field, m *admissionv1.MatchResources) {
 
 func validatePolicy(f check.Field, p *admissionv1.ValidatingAdmissionPolicy) {
 	f, s := f.At("spec"), &p.Spec
-	validateScope(f, s)
+	scope := validateScope(f, s, false)
 	if len(s.Validations)+len(s.AuditAnnotations) == 0 {
 		f.At("validations").Required("validations or auditAnnotations must contain at least one item")
 		f.At("auditAnnotations").Required("validations or auditAnnotations must contain at least one item")
 	}
 	for f, v := range check.Each(f.At("validations"), s.Validations) {
-		validateValidation(f, v)
+		validateValidation(f, v, scope)
 	}
 	if len(s.AuditAnnotations) > 20 {
 		f.At("auditAnnotations").Invalid(s.AuditAnnotations, "must not have more than 20 auditAnnotations")
@@ -81,14 +88,17 @@ func validatePolicy(f check.Field, p *admissionv1.ValidatingAdmissionPolicy) {
 	for f, a := range check.Each(f.At("auditAnnotations"), s.AuditAnnotations) {
 		f.At("key").Is(p.Name+"/"+a.Key, check.QualifiedName)
 		keys.Unique(f.At("key"), a.Key)
-		if f.At("valueExpression").Present(strings.TrimSpace(a.ValueExpression)) && len(a.ValueExpression) > 5<<10 {
+		if len(strings.TrimSpace(a.ValueExpression)) > 5<<10 {
 			f.At("valueExpression").Required("must not exceed 5120 bytes in length")
+		} else {
+			validateExpression(f.At("valueExpression"), scope, expression.Annotation, a.ValueExpression)
 		}
 	}
 }
 
-// validateScope checks what the two kinds of policy share: what they apply to.
-func validateScope(f check.Field, s *admissionv1.ValidatingAdmissionPolicySpec) {
+// validateScope checks what the two kinds of policy share: what they apply to, and
+// their variables. It returns the scope of their other expressions.
+func validateScope(f check.Field, s *admissionv1.ValidatingAdmissionPolicySpec, mutates bool) *expression.Scope {
 	check.OptionalOneOf(f.At("failurePolicy"), s.FailurePolicy, admissionv1.Fail, admissionv1.Ignore)
 	if k := s.ParamKind; k != nil {
 		f.At("paramKind.apiVersion").Require(k.APIVersion, groupVersion)
@@ -99,11 +109,18 @@ func validateScope(f check.Field, s *admissionv1.ValidatingAdmissionPolicySpec) 
 	} else if validateMatchResources(f.At("matchConstraints"), s.MatchConstraints); len(s.MatchConstraints.ResourceRules) == 0 {
 		f.At("matchConstraints.resourceRules").Required("")
 	}
-	validateMatchConditions(f.At("matchConditions"), s.MatchConditions)
+	scope := &expression.Scope{Params: s.ParamKind != nil}
+	validateMatchConditions(f.At("matchConditions"), s.MatchConditions, scope)
+	scope.Patches = mutates
 	for f, v := range check.Each(f.At("variables"), s.Variables) {
 		f.At("name").Require(v.Name, content.IsCIdentifier)
-		f.At("expression").Present(strings.TrimSpace(v.Expression))
+		if f := f.At("expression"); f.Present(strings.TrimSpace(v.Expression)) {
+			if err := scope.Declare(*v); err != nil {
+				f.Invalid(v.Expression, err.Error())
+			}
+		}
 	}
+	return scope
 }
 
 func groupVersion(s string) []string {
@@ -118,12 +135,16 @@ func groupVersion(s string) []string {
 	return msgs
 }
 
-func validateValidation(f check.Field, v *admissionv1.Validation) {
+func validateValidation(f check.Field, v *admissionv1.Validation, scope *expression.Scope) {
 	if strings.TrimSpace(v.Expression) == "" {
 		f.At("expression").Required("expression is not specified")
+	} else {
+		validateExpression(f.At("expression"), scope, expression.Condition, v.Expression)
 	}
 	if v.MessageExpression != "" && strings.TrimSpace(v.MessageExpression) == "" {
 		f.At("messageExpression").Invalid(v.MessageExpression, "must be non-empty if specified")
+	} else if v.MessageExpression != "" {
+		validateExpression(f.At("messageExpression"), scope, expression.Message, v.MessageExpression)
 	}
 	if message := strings.TrimSpace(v.Message); v.Message != "" && message == "" {
 		f.At("message").Invalid(v.Message, "message must be non-empty if specified")

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	webhookutil "k8s.io/apiserver/pkg/util/webhook"
 
+	"github.com/wherry-k8s/wherry/internal/expression"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/check"
 	"github.com/wherry-k8s/wherry/internal/kinds/fill"
@@ -68,16 +69,21 @@ func mutatingWebhooks() *kinds.Kind {
 			var names check.Seen[string]
 			for f, h := range check.Each(f.At("webhooks"), c.Webhooks) {
 				check.OptionalOneOf(f.At("reinvocationPolicy"), h.ReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy, admissionv1.NeverReinvocationPolicy)
-				validateWebhook(f, &admissionv1.ValidatingWebhook{
-					Name: h.Name, ClientConfig: h.ClientConfig, Rules: h.Rules, FailurePolicy: h.FailurePolicy, MatchPolicy: h.MatchPolicy,
-					NamespaceSelector: h.NamespaceSelector, ObjectSelector: h.ObjectSelector, SideEffects: h.SideEffects, TimeoutSeconds: h.TimeoutSeconds,
-					AdmissionReviewVersions: h.AdmissionReviewVersions, MatchConditions: h.MatchConditions,
-				}, &names)
+				validateWebhook(f, CommonPart(h), &names)
 			}
 		}),
 		Changed: func(c, old config) bool { return !check.Equal(c.Webhooks, old.Webhooks) },
 		Row:     func(c config, now time.Time) []any { return []any{c.Name, int64(len(c.Webhooks)), table.Age(c, now)} },
 	})
+}
+
+// CommonPart returns what a mutating webhook has in common with a validating one.
+func CommonPart(h *admissionv1.MutatingWebhook) *admissionv1.ValidatingWebhook {
+	return &admissionv1.ValidatingWebhook{
+		Name: h.Name, ClientConfig: h.ClientConfig, Rules: h.Rules, FailurePolicy: h.FailurePolicy, MatchPolicy: h.MatchPolicy,
+		NamespaceSelector: h.NamespaceSelector, ObjectSelector: h.ObjectSelector, SideEffects: h.SideEffects, TimeoutSeconds: h.TimeoutSeconds,
+		AdmissionReviewVersions: h.AdmissionReviewVersions, MatchConditions: h.MatchConditions,
+	}
 }
 
 func defaultCall(client *admissionv1.WebhookClientConfig, rules []admissionv1.RuleWithOperations, failure **admissionv1.FailurePolicyType, timeout **int32) {
@@ -123,7 +129,7 @@ func validateWebhook(f check.Field, h *admissionv1.ValidatingWebhook, names *che
 		f.Add(webhookutil.ValidateWebhookService(f.At("service").Path(), c.Service.Namespace, c.Service.Name, c.Service.Path, *c.Service.Port)...)
 	}
 	validateReviewVersions(f.At("admissionReviewVersions"), h.AdmissionReviewVersions)
-	validateMatchConditions(f.At("matchConditions"), h.MatchConditions)
+	validateMatchConditions(f.At("matchConditions"), h.MatchConditions, &expression.Scope{})
 }
 
 func validateReviewVersions(f check.Field, versions []string) {
@@ -149,13 +155,21 @@ func validateMatch(f check.Field, policy *admissionv1.MatchPolicyType, namespace
 	f.At("objectSelector").Selector(objects)
 }
 
-func validateMatchConditions(f check.Field, conditions []admissionv1.MatchCondition) {
+func validateMatchConditions(f check.Field, conditions []admissionv1.MatchCondition, scope *expression.Scope) {
 	f.MaxItems(len(conditions), 64)
 	var names check.Seen[string]
 	for f, c := range check.Each(f, conditions) {
-		f.At("expression").Present(strings.TrimSpace(c.Expression))
+		validateExpression(f.At("expression"), scope, expression.Condition, c.Expression)
 		if f.At("name").Require(c.Name, check.QualifiedName); c.Name != "" {
 			names.Unique(f.At("name"), c.Name)
+		}
+	}
+}
+
+func validateExpression(f check.Field, scope *expression.Scope, role expression.Role, text string) {
+	if text = strings.TrimSpace(text); f.Present(text) {
+		if err := scope.Check(role, text); err != nil {
+			f.Invalid(text, err.Error())
 		}
 	}
 }

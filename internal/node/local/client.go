@@ -46,7 +46,7 @@ func (c Client) RegisterNodes(ctx context.Context, nodes []*corev1.Node) error {
 		}
 	}
 	for _, req := range requests {
-		req.Manager = manager
+		req.Manager, req.Starting = manager, true
 		if _, err := c.Registry.Submit(ctx, req); err != nil {
 			return err
 		}

@@ -1,0 +1,102 @@
+// Package dynamic is the admission that users configure: mutating and validating
+// webhooks, and ValidatingAdmissionPolicy.
+//
+// A configuration holds from the moment that its write returns. The steps run
+// outside the write lock, so a slow webhook holds up only the writes that it matches.
+package dynamic
+
+import (
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/registry"
+	"github.com/wherry-k8s/wherry/internal/store"
+	"github.com/wherry-k8s/wherry/internal/webhook"
+)
+
+const (
+	mutatingConfigurations   store.Table[*registrationv1.MutatingWebhookConfiguration]     = "mutatingwebhookconfigurations." + registrationv1.GroupName
+	validatingConfigurations store.Table[*registrationv1.ValidatingWebhookConfiguration]   = "validatingwebhookconfigurations." + registrationv1.GroupName
+	policies                 store.Table[*registrationv1.ValidatingAdmissionPolicy]        = "validatingadmissionpolicies." + registrationv1.GroupName
+	bindings                 store.Table[*registrationv1.ValidatingAdmissionPolicyBinding] = "validatingadmissionpolicybindings." + registrationv1.GroupName
+)
+
+// Admitter holds the steps of one cluster.
+type Admitter struct {
+	catalog  *kinds.Catalog
+	webhooks *webhook.Client
+	log      *slog.Logger
+	current  atomic.Pointer[configuration]
+}
+
+// configuration is what is stored, each list in the order of names. Expressions are compiled at first use.
+type configuration struct {
+	mutating, validating []*hook
+	policies             []*policy
+	bindings             map[string][]*binding // by policy
+
+	// What was made of each stored object, so that a change to one compiles no other again.
+	hooksOf  map[kinds.Object][]*hook
+	policyOf map[kinds.Object]*policy
+}
+
+// Follow returns an admitter that keeps to the stored configuration. Writes must not have begun.
+func Follow(reg *registry.Registry, webhooks *webhook.Client, log *slog.Logger) *Admitter {
+	a := &Admitter{catalog: reg.Catalog, webhooks: webhooks, log: log}
+	start, _ := reg.Store.Observe(func(state *store.Snapshot, changes []*store.Change) {
+		if slices.ContainsFunc(changes, configures) {
+			a.current.Store(a.current.Load().next(state))
+		}
+	})
+	a.current.Store(new(configuration).next(start))
+	return a
+}
+
+func configures(c *store.Change) bool {
+	switch c.Key.Resource {
+	case mutatingConfigurations.Resource(), validatingConfigurations.Resource(), policies.Resource(), bindings.Resource():
+		return true
+	}
+	return false
+}
+
+func (c *configuration) next(state store.Reader) *configuration {
+	n := &configuration{bindings: map[string][]*binding{}, hooksOf: map[kinds.Object][]*hook{}, policyOf: map[kinds.Object]*policy{}}
+	for obj := range mutatingConfigurations.List(state, "") {
+		n.mutating = append(n.mutating, carry(c.hooksOf, n.hooksOf, obj, mutatingHooks)...)
+	}
+	for obj := range validatingConfigurations.List(state, "") {
+		n.validating = append(n.validating, carry(c.hooksOf, n.hooksOf, obj, validatingHooks)...)
+	}
+	for obj := range bindings.List(state, "") {
+		n.bindings[obj.Spec.PolicyName] = append(n.bindings[obj.Spec.PolicyName], &binding{obj, newFilter(obj.Spec.MatchResources)})
+	}
+	for obj := range policies.List(state, "") {
+		if n.bindings[obj.Name] != nil {
+			n.policies = append(n.policies, carry(c.policyOf, n.policyOf, obj, newPolicy))
+		}
+	}
+	return n
+}
+
+// carry returns what was built from obj before, or else builds it, and keeps it for next time.
+func carry[O kinds.Object, T any](before, now map[kinds.Object]T, obj O, build func(O) T) T {
+	built, ok := before[obj]
+	if !ok {
+		built = build(obj)
+	}
+	now[obj] = built
+	return built
+}
+
+// exempt reports whether a write is beyond users' rules: one to the rules
+// themselves, which must stay open to repair, or the emptying of a deleted definition.
+func exempt(w *registry.Write) bool {
+	return w.Starting || w.Kind.GroupVersion.Group == registrationv1.GroupName ||
+		w.Verb == registry.Delete && w.Kind.Custom() && w.User.GetName() == user.APIServerUser
+}

@@ -1,0 +1,214 @@
+package dynamic
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/google/cel-go/common/types"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	celconfig "k8s.io/apiserver/pkg/apis/cel"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/expression"
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/registry"
+)
+
+type policy struct {
+	*registrationv1.ValidatingAdmissionPolicy
+	filter   filter
+	programs func() programs
+}
+
+type programs struct{ conditions, validations, messages, annotations expression.Program }
+
+type binding struct {
+	*registrationv1.ValidatingAdmissionPolicyBinding
+	filter filter
+}
+
+func newPolicy(obj *registrationv1.ValidatingAdmissionPolicy) *policy {
+	spec := &obj.Spec
+	return &policy{obj, newFilter(spec.MatchConstraints), sync.OnceValue(func() (p programs) {
+		scope := &expression.Scope{Params: spec.ParamKind != nil}
+		p.conditions = compileConditions(scope, spec.MatchConditions)
+		for _, v := range spec.Variables {
+			_ = scope.Declare(v) // an expression that uses it reports its error
+		}
+		p.validations = scope.Compile(expression.Condition, each(spec.Validations, func(v registrationv1.Validation) string { return v.Expression })...)
+		p.messages = scope.Compile(expression.Message, each(spec.Validations, func(v registrationv1.Validation) string { return v.MessageExpression })...)
+		p.annotations = scope.Compile(expression.Annotation, each(spec.AuditAnnotations, func(a registrationv1.AuditAnnotation) string { return a.ValueExpression })...)
+		return p
+	})}
+}
+
+// breach is one way in which a write fails a policy.
+type breach struct {
+	message string
+	reason  metav1.StatusReason
+	// denies is for a fault in the configuration, which no binding can turn into a warning.
+	denies bool
+}
+
+// fault returns what an error amounts to under the policy's failure policy.
+func (p *policy) fault(err error, denies bool) []breach {
+	if err == nil || *p.Spec.FailurePolicy == registrationv1.Ignore {
+		return nil
+	}
+	return []breach{{message: err.Error(), denies: denies}}
+}
+
+// CheckPolicies is the step that holds a write to the policies that are bound to it.
+func (a *Admitter) CheckPolicies(ctx context.Context, w *registry.Write) (refusal error) {
+	config := a.current.Load()
+	if len(config.policies) == 0 || exempt(w) {
+		return nil
+	}
+	s := &subject{Write: w, catalog: a.catalog}
+	for _, p := range config.policies {
+		k, err := p.filter.match(s)
+		if k == nil && err == nil {
+			continue
+		}
+		for _, b := range config.bindings[p.Name] {
+			breaches := p.fault(err, true)
+			if err == nil {
+				breaches = p.checkBound(ctx, s, k, b)
+			}
+			for _, found := range breaches {
+				refusal = cmp.Or(refusal, a.act(w, b, found))
+			}
+		}
+	}
+	return refusal
+}
+
+func (p *policy) checkBound(ctx context.Context, s *subject, k *kinds.Kind, b *binding) (breaches []breach) {
+	bound, err := b.filter.match(s)
+	if bound == nil {
+		return p.fault(err, true)
+	}
+	params, err := s.params(p.Spec.ParamKind, b.Spec.ParamRef)
+	if err != nil {
+		return p.fault(fmt.Errorf("failed to configure binding: %w", err), true)
+	}
+	in, err := s.input(k)
+	if err != nil {
+		return p.fault(fmt.Errorf("failed to convert object version: %w", err), true)
+	}
+	for _, in.VersionedParams = range params {
+		breaches = append(breaches, p.check(ctx, in)...)
+	}
+	return breaches
+}
+
+func (p *policy) check(ctx context.Context, in expression.Input) (breaches []breach) {
+	programs := p.programs()
+	if wanted, err := holds(ctx, programs.conditions, in); !wanted {
+		return p.fault(err, false)
+	}
+	results, left, err := programs.validations.Run(ctx, in, celconfig.RuntimeCELCostBudget)
+	if err != nil {
+		return p.fault(err, false)
+	}
+	messages, _, err := programs.messages.Run(ctx, in, left)
+	if err != nil {
+		return p.fault(fmt.Errorf("failed messageExpression: %w", err), false)
+	}
+	for i, r := range results {
+		if v := &p.Spec.Validations[i]; r.Error == nil && r.EvalResult != types.True {
+			message := cmp.Or(oneLine(messages[i]), strings.TrimSpace(v.Message), "failed expression: "+strings.TrimSpace(v.Expression))
+			breaches = append(breaches, breach{message: message, reason: ptr.Deref(v.Reason, "")})
+		}
+		breaches = append(breaches, p.fault(r.Error, false)...)
+	}
+	// There is no audit log for annotations to go to, but one that fails counts.
+	results, _, err = programs.annotations.Run(ctx, in, celconfig.RuntimeCELCostBudget)
+	for _, r := range results {
+		breaches = append(breaches, p.fault(r.Error, true)...)
+	}
+	return append(breaches, p.fault(err, false)...)
+}
+
+// oneLine returns the message that an expression gave, if it is fit to show.
+func oneLine(r expression.Result) string {
+	text, _ := r.EvalResult.(types.String)
+	message := strings.TrimSpace(string(text))
+	if len(message) > celconfig.MaxEvaluatedMessageExpressionSizeBytes || strings.Contains(message, "\n") {
+		return ""
+	}
+	return message
+}
+
+// act does what a binding says about a breach, and returns the refusal if that is to deny.
+func (a *Admitter) act(w *registry.Write, b *binding, found breach) error {
+	actions, who := b.Spec.ValidationActions, fmt.Sprintf("ValidatingAdmissionPolicy '%s' with binding '%s'", b.Spec.PolicyName, b.Name)
+	if slices.Contains(actions, registrationv1.Audit) { // the message may quote the object, and so stays out of the log
+		a.log.Warn("a write fails an admission policy", "policy", b.Spec.PolicyName, "binding", b.Name, "object", w.Key().String(), "user", w.User.GetName())
+	}
+	if !found.denies && !slices.Contains(actions, registrationv1.Deny) {
+		if slices.Contains(actions, registrationv1.Warn) {
+			w.AddWarning("Validation failed for " + who + ": " + found.message)
+		}
+		return nil
+	}
+	message := who + " denied request: " + found.message
+	err := registry.Forbidden(w, errors.New(message))
+	status := &err.ErrStatus
+	status.Details.Causes = []metav1.StatusCause{{Message: message}}
+	switch status.Reason = cmp.Or(found.reason, metav1.StatusReasonInvalid); status.Reason {
+	case metav1.StatusReasonInvalid:
+		status.Code = http.StatusUnprocessableEntity
+	case metav1.StatusReasonRequestEntityTooLarge:
+		status.Code = http.StatusRequestEntityTooLarge
+	}
+	return err
+}
+
+// params returns the objects to evaluate a policy with, once each. Without any to look for, that is one nil.
+func (s *subject) params(kind *registrationv1.ParamKind, ref *registrationv1.ParamRef) (params []runtime.Object, err error) {
+	if kind == nil || ref == nil {
+		return []runtime.Object{nil}, nil
+	}
+	gvk, namespace := schema.FromAPIVersionAndKind(kind.APIVersion, kind.Kind), ref.Namespace
+	k := s.catalog.ByGVK(gvk)
+	switch {
+	case k == nil:
+		return nil, fmt.Errorf("failed to find resource referenced by paramKind: '%s'", gvk)
+	case !k.Namespaced && namespace != "":
+		return nil, errors.New("paramRef.namespace must not be provided for a cluster-scoped `paramKind`")
+	case k.Namespaced:
+		if namespace = cmp.Or(namespace, s.namespace()); namespace == "" {
+			return nil, errors.New("cannot use namespaced paramRef in policy binding that matches cluster-scoped resources")
+		}
+	}
+	var found []kinds.Object
+	if ref.Selector != nil {
+		wanted := selector(ref.Selector)
+		found = slices.DeleteFunc(slices.Collect(s.State.List(k.Resource, namespace)), func(obj kinds.Object) bool {
+			return !wanted.Matches(labels.Set(obj.GetLabels()))
+		})
+	} else if obj := s.State.Get(k.Key(namespace, ref.Name)); obj != nil {
+		found = append(found, obj)
+	}
+	if len(found) == 0 && *ref.ParameterNotFoundAction == registrationv1.DenyAction {
+		return nil, errors.New("no params found for policy binding with `Deny` parameterNotFoundAction")
+	}
+	for _, obj := range found {
+		if obj, err = k.FromStored(obj); err != nil {
+			return nil, err
+		}
+		params = append(params, k.Named(obj))
+	}
+	return params, nil
+}
