@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)')
 TOOLS := bin/kubectl bin/helm
 
-.PHONY: build demo test parity race bench soak lint tools runc generate clean
+.PHONY: build demo test test-operator parity race bench soak lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -12,8 +12,13 @@ build: ## Build bin/wherry.
 demo: build runc ## Roll a sample application under load.
 	$(SUDO) bin/wherry demo
 
-test: tools runc ## Run every test. Those with real containers need root.
+test: tools runc test-operator ## Run every test. Those with real containers need root.
 	go test $(AS_ROOT) -vet=off -ldflags='-s -w' ./...
+
+test-operator: build ## Test examples/operator on wherrytest, and through envtest on Wherry.
+	KUBEBUILDER_ASSETS= go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 .
+	KUBEBUILDER_ASSETS=$$(bin/wherry envtest --dir $(CURDIR)/bin/envtest) && export KUBEBUILDER_ASSETS && \
+		go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 .
 
 race: tools ## Run the tests of the API and of wherrytest under the race detector, which needs a C compiler.
 	CGO_ENABLED=1 go test -race -vet=off -timeout=30m ./wherrytest ./test/api ./internal/store
@@ -32,6 +37,7 @@ soak: tools ## Kill the server under load 200 times.
 lint: bin/golangci-lint ## Vet and lint all code.
 	go vet ./...
 	bin/golangci-lint run ./...
+	cd examples/operator && go vet . && ../../bin/golangci-lint run .
 
 tools: $(TOOLS) ## Build the programs that tests run, at the versions in tools/go.mod.
 

@@ -1,0 +1,48 @@
+// Operator is an ordinary controller-runtime operator, here to show how one is
+// tested on Wherry. It runs a Deployment for each Site, and lists the Sites of a
+// namespace in a ConfigMap.
+package main
+
+import (
+	"errors"
+	"log"
+	"log/slog"
+
+	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+)
+
+func main() {
+	ctrl.SetLogger(logr.FromSlogHandler(slog.Default().Handler()))
+	manager, err := newManager(ctrl.GetConfigOrDie(), ctrl.Options{})
+	if err == nil {
+		err = manager.Start(ctrl.SetupSignalHandler())
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func newManager(config *rest.Config, options ctrl.Options) (ctrl.Manager, error) {
+	version := schema.GroupVersion{Group: "example.com", Version: "v1"}
+	options.Scheme = runtime.NewScheme()
+	options.Scheme.AddKnownTypes(version, &Site{}, &SiteList{})
+	metav1.AddToGroupVersion(options.Scheme, version)
+	if err := errors.Join(appsv1.AddToScheme(options.Scheme), corev1.AddToScheme(options.Scheme)); err != nil {
+		return nil, err
+	}
+	manager, err := ctrl.NewManager(config, options)
+	if err != nil {
+		return nil, err
+	}
+	return manager, errors.Join(
+		ctrl.NewControllerManagedBy(manager).For(&Site{}).Owns(&appsv1.Deployment{}).Complete(reconciler{manager.GetClient()}),
+		ctrl.NewWebhookManagedBy(manager, &Site{}).WithDefaulter(hooks{}).WithValidator(hooks{}).Complete(),
+	)
+}
