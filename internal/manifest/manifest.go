@@ -20,12 +20,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// Limits on one file. Values are counted with aliases expanded.
+// Limits on one file.
 const (
-	maxBytes    = 64 << 20
-	maxValues   = 2_000_000
-	maxDepth    = 200
-	maxProblems = 20
+	maxBytes = 64 << 20
+	// maxExpansion is how many more values than bytes aliases may give a file.
+	maxExpansion = 200_000
+	maxDepth     = 200
+	maxProblems  = 20
 )
 
 // An Object is an object and the place where it was written.
@@ -126,7 +127,7 @@ func files(root string) (names []string, err error) {
 
 // Parse returns the objects in the contents of one file.
 func Parse(name string, data []byte) ([]Object, error) {
-	r := &reader{file: name}
+	r := &reader{file: name, size: len(data)}
 	if len(data) > maxBytes {
 		return nil, fmt.Errorf("%s: larger than %d MiB: split it", name, maxBytes>>20)
 	}
@@ -145,9 +146,9 @@ type reader struct {
 	objects  []Object
 	problems []error
 
-	values, depth int
-	stopped       bool // past a limit
-	secret        bool // no value of this object may be shown
+	size, values, depth int
+	stopped             bool // past a limit
+	secret              bool // no value of this object may be shown
 }
 
 func (r *reader) problem(line int, field, format string, args ...any) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"strconv"
@@ -91,15 +92,20 @@ func (r *reader) syntaxError(text string, err error) {
 			low = middle + 1
 		}
 	}
+	// Text that is not YAML is taken for a long value, which fails only at the next key.
+	for i := low; i > max(low-3, 0); i-- {
+		if why := foreign(lines[i-1]); why != "" {
+			r.problem(i, "", "%s", why)
+			return
+		}
+	}
 	line := lines[low-1]
-	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00a0"))]
+	indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
 	switch {
 	case strings.HasPrefix(message, "unknown anchor"): // its name may be a password
 		message = "* refers to an anchor that is not defined: if it is text, put the value in quotes"
 	case strings.Contains(indent, "\t"):
 		message = "a tab in the indentation: indent with spaces"
-	case strings.Contains(indent, "\u00a0"):
-		message = "a no-break space in the indentation: indent with ordinary spaces"
 	case strings.Contains(line, "{{"):
 		message = "this looks like a template: render it first"
 	case strings.Contains(message, "end of stream"), strings.Contains(message, "document indicator"):
@@ -110,6 +116,19 @@ func (r *reader) syntaxError(text string, err error) {
 		message += ": check the indentation, and quote a value that holds ': ' or starts with a symbol"
 	}
 	r.problem(low, "", "%s", message)
+}
+
+// foreign recognises a line that came with text copied from somewhere else.
+func foreign(line string) string {
+	switch start := strings.TrimLeft(line, " \t"); {
+	case strings.HasPrefix(start, "```"):
+		return "a Markdown fence: remove the lines with ```"
+	case strings.HasPrefix(start, "//"), strings.HasPrefix(start, "/*"):
+		return "neither JSON nor YAML has this kind of comment: remove it, or start it with #"
+	case strings.HasPrefix(start, "\u00a0"), strings.HasPrefix(start, "-\u00a0"), strings.Contains(start, ":\u00a0"):
+		return "a no-break space, as in text copied from a web page: replace it with an ordinary space"
+	}
+	return ""
 }
 
 // jsonDocuments exists because YAML parsers refuse some JSON: surrogate pairs,
@@ -147,4 +166,19 @@ func jsonDocuments(text string) ([]*yaml.Node, error) {
 		}
 		parent.Content = append(parent.Content, node)
 	}
+}
+
+// JSON returns a value as indented JSON in which every control code is escaped.
+// Terminals obey those that encoding/json leaves, and YAML parsers, such as the
+// one behind server-side apply, refuse them.
+func JSON(value any) ([]byte, error) {
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return regexp.MustCompile(`[\x7f-\x{9f}\x{feff}\x{fffe}\x{ffff}]`).ReplaceAllFunc(b.Bytes(), func(code []byte) []byte {
+		r, _ := utf8.DecodeRune(code)
+		return fmt.Appendf(nil, `\u%04x`, r)
+	}), err
 }

@@ -100,8 +100,8 @@ func typeOf(gvk schema.GroupVersionKind) reflect.Type {
 // enter counts a value against the limits, which also end an alias that contains itself.
 func (r *reader) enter(node *yaml.Node) bool {
 	r.values++
-	if r.depth++; r.depth > maxDepth || r.values > maxValues {
-		r.problem(node.Line, "", "more than %d values or %d levels, with aliases expanded: split or simplify the file", maxValues, maxDepth)
+	if r.depth++; r.depth > maxDepth || r.values > r.size+maxExpansion {
+		r.problem(node.Line, "", "too large or too deep with aliases expanded: use fewer of them, and at most %d levels", maxDepth)
 		r.stopped = true
 	}
 	return !r.stopped
@@ -129,7 +129,7 @@ func (r *reader) entries(node *yaml.Node, path string) (entries []entry) {
 		case key.Tag == "!!merge":
 			merged = append(merged, value)
 		case strings.HasPrefix(key.Value, "\u00a0"):
-			r.problem(key.Line, path, "a no-break space in the indentation: indent with ordinary spaces")
+			r.problem(key.Line, path, "%s", foreign(key.Value))
 		case repeated && path == "":
 			r.problem(key.Line, key.Value, "already given on line %d: remove one, or put --- between two objects", first)
 		case repeated:
@@ -258,6 +258,8 @@ func (r *reader) scalar(node *yaml.Node, t reflect.Type, path string) any {
 	case want == is && t.Kind() == reflect.Int32 && v.(int64) != int64(int32(v.(int64))):
 		r.problem(node.Line, path, "%s is out of range: the most is %d", r.show(node), math.MaxInt32)
 	case want == is:
+	case foreign(node.Value) != "":
+		r.problem(node.Line, path, "%s", foreign(node.Value))
 	case want == aList:
 		r.problem(node.Line, path, "must be a list: put it in [brackets], or start each item with a dash")
 	case want == aMap:
