@@ -2,12 +2,10 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
+	"github.com/wherry-k8s/wherry/internal/manifest"
 	"github.com/wherry-k8s/wherry/internal/ops"
 	"github.com/wherry-k8s/wherry/internal/terminal"
 )
@@ -139,14 +138,10 @@ func (f *format) addTo(cmd *cobra.Command) {
 }
 
 func (f format) print(out io.Writer, value any) error {
-	data, err := json.MarshalIndent(value, "", "  ")
+	data, err := manifest.JSON(value)
 	if err != nil {
 		return err
 	}
-	// JSON escapes only the first 32 control codes.
-	data = regexp.MustCompile(`[\x7f-\x{9f}]`).ReplaceAllFunc(append(data, '\n'), func(code []byte) []byte {
-		return fmt.Appendf(nil, `\u%04x`, []rune(string(code))[0])
-	})
 	if f == "yaml" {
 		if data, err = yaml.JSONToYAML(data); err != nil {
 			return err

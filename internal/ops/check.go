@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/manifest"
 )
@@ -120,7 +121,7 @@ func (c *Client) try(ctx context.Context, it *item, all []*item) (err error) {
 	if it.live, err = c.get(ctx, it.ref); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	if it.result, err = c.at(it.ref).Apply(ctx, it.name, it.Unstructured, metav1.ApplyOptions{FieldManager: manager, Force: true, DryRun: dryRun(true)}); err == nil {
+	if err = c.send(ctx, it, true); err == nil {
 		return nil
 	}
 	// The server may miss something that will be there by the time this is applied.
@@ -146,6 +147,15 @@ func (c *Client) try(ctx context.Context, it *item, all []*item) (err error) {
 		}
 	}
 	return nil
+}
+
+// send applies an item on the server.
+func (c *Client) send(ctx context.Context, it *item, dry bool) error {
+	data, err := manifest.JSON(it.Unstructured)
+	if err == nil {
+		it.result, err = c.at(it.ref).Patch(ctx, it.name, types.ApplyPatchType, data, metav1.PatchOptions{FieldManager: manager, Force: new(true), DryRun: dryRun(dry)})
+	}
+	return err
 }
 
 // locate puts the file and line in front of each cause of a refusal.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/wherry-k8s/wherry/internal/manifest"
 )
@@ -133,7 +132,7 @@ func (d *deployment) apply(ctx context.Context, it *item) (err error) {
 			return err
 		}
 	}
-	if it.result, err = d.at(it.ref).Apply(ctx, it.name, it.Unstructured, metav1.ApplyOptions{FieldManager: manager, Force: true}); err != nil {
+	if err = d.send(ctx, it, false); err != nil {
 		return err
 	}
 	d.out.Say("%s %s", it.ref, it.change())

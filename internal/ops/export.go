@@ -81,6 +81,8 @@ func (c *Client) authored(ctx context.Context, exact bool) (objects []*object, e
 		if apierrors.IsForbidden(err) {
 			c.warning("skipped %s, which you may not list", k.Name)
 			continue
+		} else if apierrors.IsNotFound(err) { // its definition has just been deleted
+			continue
 		} else if err != nil {
 			return nil, fmt.Errorf("list %s: %w", k.Name, err)
 		}

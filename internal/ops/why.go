@@ -95,7 +95,7 @@ func (c *Client) explain(ctx context.Context, s *state) *Obstacle {
 	}
 	switch {
 	case o.Reason == unschedulable:
-		o.Details = c.nodeLacks(ctx, o.pod)
+		o.Details = append(c.unboundClaims(ctx, o.pod), c.nodeLacks(ctx, o.pod)...)
 	case o.crashes > 0:
 		o.Details = c.lastWords(ctx, o.pod, o.container)
 	}
@@ -216,11 +216,26 @@ func (c *Client) whyCronJob(ctx context.Context, cron *object) (string, *Obstacl
 	return strings.Replace(summary, "it", label(&last), 1), o, err
 }
 
+func (c *Client) unboundClaims(ctx context.Context, pod *corev1.Pod) (lines []string) {
+	for _, volume := range pod.Spec.Volumes {
+		if source := volume.PersistentVolumeClaim; source != nil {
+			claim := ref{builtin("", "PersistentVolumeClaim"), pod.Namespace, source.ClaimName}
+			if _, o, err := c.why(ctx, claim); err == nil && o != nil {
+				lines = append(lines, fmt.Sprintf("%s: %s", claim, o.Cause))
+			}
+		}
+	}
+	return lines
+}
+
 func (c *Client) whyClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) (string, *Obstacle, error) {
 	if claim.Status.Phase == corev1.ClaimBound {
 		return "it is bound to " + claim.Spec.VolumeName, nil, nil
 	}
 	o := &Obstacle{Reason: "Unbound", Cause: "it has no volume", Remedy: "check that its StorageClass exists and can provision it, and that a pod uses it"}
+	if class := claim.Spec.StorageClassName; class != nil && *class != "" {
+		o.Cause += " from the StorageClass " + *class
+	}
 	events, err := c.core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
 	if err == nil && len(events.Items) > 0 {
 		o.Cause += ": " + events.Items[len(events.Items)-1].Message

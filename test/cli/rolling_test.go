@@ -50,11 +50,14 @@ type telling struct {
 
 func (s story) controller(t *testing.T, name, version string, replicas int64) []manifest.Object {
 	apiVersion, selector := "v1", "{version: "+version+"}"
-	if s.kind == "ReplicaSet" {
+	switch s.kind {
+	case "ReplicaSet":
 		apiVersion, selector = "apps/v1", "{matchLabels: "+selector+"}"
+	case "Deployment":
+		apiVersion, selector = "apps/v1", "{matchLabels: {app: a}}"
 	}
 	objects, err := manifest.Parse(name, fmt.Appendf(nil, `{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: {replicas: %d, selector: %s,
-  template: {metadata: {labels: {version: %s}}, spec: {containers: [{name: app, image: "app:%[6]s"}]}}}}`, apiVersion, s.kind, name, replicas, selector, version))
+  template: {metadata: {labels: {app: a, version: %s}}, spec: {containers: [{name: app, image: "app:%[6]s"}]}}}}`, apiVersion, s.kind, name, replicas, selector, version))
 	must(t, err)
 	return objects
 }
