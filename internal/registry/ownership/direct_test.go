@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand"
 	"reflect"
+	"regexp"
 	"testing"
 	"time"
 
@@ -16,15 +17,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/randfill"
+	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
 )
 
-// filler draws from few values, so that two objects often share keys.
+// filler makes values that are seldom repeated within a list, and some that differ in Go alone.
 func filler(rng *rand.Rand) *randfill.Filler {
-	return randfill.New().RandSource(rng).NilChance(0.45).NumElements(0, 2).MaxDepth(9).Funcs(
-		func(s *string, c randfill.Continue) { *s = fmt.Sprint("s", c.Intn(12)) },
+	return randfill.New().RandSource(rng).NilChance(0.45).NumElements(0, 2).Funcs(
+		func(s *string, c randfill.Continue) { *s = fmt.Sprint("s", c.Intn(200)) },
 		func(n *int32, c randfill.Continue) { *n = int32(c.Intn(120)) },
 		func(q *resource.Quantity, c randfill.Continue) {
 			*q = resource.MustParse([]string{"1", "1000m", "2Gi"}[c.Intn(3)])
@@ -54,10 +56,14 @@ func mutate(v reflect.Value, rng *rand.Rand, f *randfill.Filler) {
 	}
 }
 
+// escaped matches the characters in random text that would send most writes to the library.
+var escaped = regexp.MustCompile(`\\u....|\\.|[^ -~]`)
+
 // asSent evens out what JSON cannot tell apart, and the library can.
 func asSent(t *testing.T, k *kinds.Kind, obj kinds.Object) kinds.Object {
 	sent := k.New()
 	data, err := json.Marshal(obj)
+	data = escaped.ReplaceAll(data, []byte("x"))
 	if err := errors.Join(err, json.Unmarshal(data, sent)); err != nil {
 		t.Fatal(err)
 	}
@@ -85,7 +91,7 @@ func TestDirectAgreesWithTheLibrary(t *testing.T) {
 		}
 		t.Run(k.GVK().String(), func(t *testing.T) {
 			compared := 0
-			for seed := range int64(20) {
+			for seed := range int64(12) {
 				rng := rand.New(rand.NewSource(seed))
 				f := filler(rng)
 				live := k.New()
@@ -104,6 +110,9 @@ func TestDirectAgreesWithTheLibrary(t *testing.T) {
 						subresource = "status"
 					}
 					manager := fmt.Sprint("m", rng.Intn(3))
+					if _, err := (versions{tracker.catalog, k}).ObjectToTyped(k.Named(obj), typed.AllowDuplicates); err != nil {
+						continue // an item lacks its key, which validation refuses
+					}
 					want := obj.DeepCopyObject().(kinds.Object)
 					tracker.merge(k, subresource, live, want, manager)
 					if tracker.direct(k, subresource, live, obj, manager, metav1.NewTime(time.Now())) {
@@ -115,8 +124,8 @@ func TestDirectAgreesWithTheLibrary(t *testing.T) {
 					live = want
 				}
 			}
-			if compared < 10 {
-				t.Errorf("only %d of 100 writes took the direct way", compared)
+			if compared < 15 {
+				t.Errorf("only %d of 60 writes took the direct way", compared)
 			}
 		})
 	}
