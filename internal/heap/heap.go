@@ -21,8 +21,9 @@ const (
 	quiet = 10 * time.Second
 )
 
-// Tune paces the collector until ctx ends, unless GOGC says how.
+// Tune unmaps the code that has run so far, and paces the collector until ctx ends, unless GOGC says how.
 func Tune(ctx context.Context) {
+	UnmapCode()
 	if os.Getenv("GOGC") != "" {
 		return
 	}

@@ -7,12 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/wherry-k8s/wherry/internal/heap"
 )
 
 // writeTimeout bounds how long a client that does not read can hold up a
@@ -58,7 +59,7 @@ func serve() error {
 		return fmt.Errorf("take over the socket: %w", err)
 	}
 	listener := os.NewFile(inherited, socketName)
-	unmapUnused()
+	heap.UnmapCode()
 	s := &server{children: newReaper(), containers: map[string]*container{}, watchers: map[*peer]bool{}}
 	go s.children.run()
 	for {
@@ -68,24 +69,6 @@ func serve() error {
 			continue
 		}
 		go s.handle(newPeer(conn))
-	}
-}
-
-// unmapUnused gives up the pages of the executable that starting has touched.
-// The few that the supervisor needs come back from the page cache.
-func unmapUnused() {
-	maps, _ := os.ReadFile("/proc/self/smaps")
-	var start, end uintptr
-	var access string
-	for line := range strings.Lines(string(maps)) {
-		if fields := strings.Fields(line); !strings.HasSuffix(fields[0], ":") {
-			access = ""
-			if strings.Contains(line, " /") { // a file's
-				_, _ = fmt.Sscanf(line, "%x-%x %s", &start, &end, &access)
-			}
-		} else if (access == "r-xp" || access == "r--p") && fields[0] == "Anonymous:" && fields[1] == "0" { // no loader has edited it
-			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
-		}
 	}
 }
 

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package heap
+
+// UnmapCode does nothing on this system.
+func UnmapCode() {}
