@@ -101,7 +101,7 @@ func (c *Call) replicasConfig(scale *unstructured.Unstructured) (*unstructured.U
 
 // withScale returns a copy of current with the replicas, and under the preconditions, of scale.
 func (c *Call) withScale(current kinds.Object, scale *autoscalingv1.Scale) (kinds.Object, error) {
-	if n := scale.Spec.Replicas; n < 0 {
+	if n := scale.Spec.Replicas; n < 0 && !c.Kind.Custom() { // which reports it at its own path
 		return nil, apierrors.NewInvalid(scaleKind().GroupKind(), scale.Name,
 			field.ErrorList{field.Invalid(field.NewPath("spec", "replicas"), n, "must be greater than or equal to 0")})
 	}

@@ -5,7 +5,9 @@
 // The requests come from the manifests in testdata. Each object is created, and
 // each of its fields is corrupted in turn, in a create and in an update. A
 // document that holds a `patch`, and perhaps a `subresource`, is a strategic
-// merge patch to the object before it, and is corrupted in the same way.
+// merge patch to the object before it, and is corrupted in the same way. For a
+// custom resource it is a plain merge patch. Each version that a definition serves is
+// also tried with an object that is made from its schema.
 //
 // Plain `go test` holds Wherry to the verdicts that upstream last gave, which
 // are in testdata/*.golden, for one corruption of each field. `make parity`

@@ -109,7 +109,10 @@ func (c *comparison) compareFolder(t *testing.T, folder string, own bool) {
 			if own {
 				golden = openGolden(t, name)
 			}
-			s := &script{T: t, mapper: c.mapper, namespace: name, try: func(trials ...trial) verdict { return c.try(t, golden, trials) }}
+			s := &script{
+				T: t, mapper: c.mapper, custom: meta.NewDefaultRESTMapper(nil), upstream: c.theirs, namespace: name,
+				try: func(trials ...trial) verdict { return c.try(t, golden, trials) },
+			}
 			s.play(file)
 		})
 	}

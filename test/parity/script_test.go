@@ -36,12 +36,16 @@ type trial struct {
 type script struct {
 	*testing.T
 	mapper    meta.RESTMapper
+	custom    *meta.DefaultRESTMapper // the kinds that the file has defined
+	upstream  *server                 // nil unless it is being asked
 	namespace string
 	// try runs trials, which are independent, and returns Wherry's verdict on the first.
 	try func(...trial) verdict
 
-	id, url string // of the last object
-	patches int
+	id, url   string // of the last object
+	patches   int
+	patchType types.PatchType
+	samples   []*unstructured.Unstructured // to be tried once the file has been
 }
 
 func (s *script) play(file string) {
@@ -56,6 +60,9 @@ func (s *script) play(file string) {
 		var doc map[string]any
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF):
+			for _, obj := range s.samples {
+				s.create(obj)
+			}
 			return
 		case err != nil:
 			s.Fatal(err)
@@ -75,8 +82,12 @@ func (s *script) prepare(collection, name string) {
 
 func (s *script) create(obj *unstructured.Unstructured) {
 	gvk := obj.GroupVersionKind()
-	s.id, s.patches = gvk.Kind+"/"+obj.GetName(), 0
+	s.id, s.patches, s.patchType = gvk.Kind+"/"+obj.GetName(), 0, types.StrategicMergePatchType
 	mapping, err := s.mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
+	if err != nil {
+		s.patchType = types.MergePatchType
+		mapping, err = s.custom.RESTMapping(gvk.GroupKind(), gvk.Version)
+	}
 	if err != nil {
 		s.Errorf("%s: %v", s.id, err)
 		return
@@ -98,7 +109,7 @@ func (s *script) patch(subresource string, patch map[string]any) {
 	s.patches++
 	target := path.Join(s.url, subresource)
 	id := s.id + " " + strings.Repeat("+", s.patches) + subresource
-	s.write(id, request{http.MethodPatch, target, string(types.StrategicMergePatchType), plainJSON, nil}, patch, target, patch)
+	s.write(id, request{http.MethodPatch, target, string(s.patchType), plainJSON, nil}, patch, target, patch)
 }
 
 // write tries r with each corruption of body, then as written, and then each
@@ -123,6 +134,9 @@ func (s *script) write(id string, r request, body map[string]any, target string,
 	stored := s.try(trial{id, r, false, true}).object
 	if stored == nil {
 		return
+	}
+	if stored["kind"] == definitionKind && r.method == http.MethodPost {
+		s.samples = append(s.samples, s.define(stored)...)
 	}
 	trials = []trial{{id + " table", request{http.MethodGet, s.url, "", asTable, nil}, false, true}}
 	for _, c := range corruptions(stored, "", func(path string, value any) bool {

@@ -110,6 +110,10 @@ func dropAssigned(obj map[string]any) {
 		for _, name := range []string{"username", "uid", "groups", "extra"} {
 			delete(spec, name)
 		}
+	case definitionKind:
+		for _, name := range []string{"acceptedNames", "conditions", "observedGeneration"} { // upstream sets them a moment later
+			unstructured.RemoveNestedField(obj, "status", name)
+		}
 	case "CSINode":
 		delete(obj, "status") // always empty, and newer than 1.34
 	case "ResourceQuota":
@@ -121,6 +125,7 @@ func dropAssigned(obj map[string]any) {
 		}
 		markIfSet(spec, "healthCheckNodePort")
 	case "Table":
+		dropDefinitionColumns(obj)
 		columns, _ := obj["columnDefinitions"].([]any)
 		for _, c := range columns {
 			delete(c.(map[string]any), "description")
