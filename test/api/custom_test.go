@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"context"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/wherry-k8s/wherry/internal/server"
+	"github.com/wherry-k8s/wherry/internal/store"
+	"github.com/wherry-k8s/wherry/internal/store/bolt"
 )
 
 const (
@@ -208,6 +211,44 @@ func TestCustomResourcesAreCollectedAndCounted(t *testing.T) {
 	c.waitGone("/api/v1/namespaces/yard")
 	c.delete(boatsDefinition).want(200)
 	c.waitGone(configMaps + "/log")
+}
+
+func TestDefinitionWithSelectableFieldsAndNoSchema(t *testing.T) {
+	start(t).post(definitions, `
+metadata: {name: boats.example.com}
+spec:
+  group: example.com
+  scope: Cluster
+  names: {kind: Boat, plural: boats}
+  versions: [{name: v1, served: true, storage: true, schema: {}, selectableFields: [{jsonPath: .a}]}]`).want(422, "schemas are required")
+}
+
+// fullDisk is a backend that refuses commits while full is set.
+type fullDisk struct {
+	store.Backend
+	full atomic.Bool
+}
+
+func (d *fullDisk) Commit(ctx context.Context, revision uint64, records []store.Record) error {
+	if d.full.Load() {
+		return store.ErrNotCommitted
+	}
+	return d.Backend.Commit(ctx, revision, records)
+}
+
+func TestDefinitionsAndWebhooksFollowAFailedCommit(t *testing.T) {
+	disk := &fullDisk{Backend: ok(bolt.Open(server.StoreFile(t.TempDir())))}
+	c := startWith(t, server.Config{Backend: disk, Controllers: []string{"none"}})
+	disk.full.Store(true)
+	c.post(definitions, boatsYAML).want(500)
+	c.configure(validating, "dead", "{service: {namespace: default, name: missing}}", "rules: "+on("*", "example.com", "boats")).want(500)
+	c.get(boats).want(404)
+	disk.full.Store(false)
+	c.withBoats().settle()
+	disk.full.Store(true)
+	c.patch(boatsDefinition, jsonPatch, `[{"op":"add","path":"/spec/versions/0/served","value":false}]`).want(500)
+	disk.full.Store(false)
+	c.post(boats, boat("albion", "")).want(201)
 }
 
 func TestDefinitionOfOverAMegabyte(t *testing.T) {

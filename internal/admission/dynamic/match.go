@@ -83,10 +83,12 @@ func (f *filter) firstKind(s *subject, among []rule) *kinds.Kind {
 			return m.Matches() && (len(r.ResourceNames) == 0 || slices.Contains(r.ResourceNames, s.Name))
 		})
 	}
-	if fits(s.Kind) {
+	// A controller's write to an object in a version that is not served has no exact match.
+	unserved := s.Kind.Custom() && s.Kind.View == nil
+	if !unserved && fits(s.Kind) {
 		return s.Kind
 	}
-	if f.equivalent {
+	if f.equivalent || unserved {
 		if i := slices.IndexFunc(s.equivalents(), fits); i >= 0 {
 			return s.equivalents()[i]
 		}

@@ -103,7 +103,9 @@ func (m *mutation) apply(ctx context.Context, c *call, patch []byte) error {
 	if err != nil {
 		return apierrors.NewInternalError(fmt.Errorf("the patch of admission webhook %q cannot be applied: %w", c.Name, err))
 	}
-	m.subject.New.GetObjectKind().SetGroupVersionKind(before.GetObjectKind().GroupVersionKind())
+	if !c.kind.Custom() { // a built-in object is named only to be shown
+		m.subject.New.GetObjectKind().SetGroupVersionKind(before.GetObjectKind().GroupVersionKind())
+	}
 	m.note(before)
 	return nil
 }

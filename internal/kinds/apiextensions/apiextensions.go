@@ -77,6 +77,10 @@ func validate(d, old definition, rules func(ctx context.Context, d, old *interna
 		if err := extensionsv1.Convert_v1_CustomResourceDefinition_To_apiextensions_CustomResourceDefinition(from.DeepCopy(), &converted[i], nil); err != nil {
 			return field.ErrorList{field.Invalid(field.NewPath("spec"), field.OmitValueType{}, err.Error())}
 		}
+		// The library panics if it has to look for selectable fields in an empty schema.
+		if s := &converted[i].Spec; s.Validation != nil && s.Validation.OpenAPIV3Schema == nil && len(s.SelectableFields) > 0 {
+			s.Validation = nil
+		}
 	}
 	// The registry has reported whatever is wrong with any kind's metadata.
 	return slices.DeleteFunc(rules(context.Background(), &converted[0], &converted[1]), func(e *field.Error) bool {

@@ -25,6 +25,8 @@ func run(command string, args []string) error {
 	switch command {
 	case "serve":
 		return serve()
+	case "webhook":
+		return refuseAll()
 	case "sleep":
 		time.Sleep(time.Hour)
 	case "echo":
