@@ -220,7 +220,7 @@ spec:
   group: example.com
   scope: Cluster
   names: {kind: Boat, plural: boats}
-  versions: [{name: v1, served: true, storage: true, schema: {}, selectableFields: [{jsonPath: .a}]}]`).want(422, "schemas are required")
+  versions: [{name: v1, served: true, storage: true, schema: {}, selectableFields: [{jsonPath: .a}]}]`).want(422, "schema.openAPIV3Schema: Required value")
 }
 
 // fullDisk is a backend that refuses commits while full is set.

@@ -91,9 +91,8 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 	if key.Resource == departed {
 		var actions []controller.Action
 		for _, obj := range s.Find("", kinds.OwnedBy(types.UID(key.Name))) {
-			if slices.ContainsFunc(obj.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return g.owner(obj, ref).unknown }) {
-				actions = append(actions, g.collect(obj, types.UID(key.Name))...)
-			}
+			// Even while the kind is known: it may be gone by the dependent's own turn.
+			actions = append(actions, g.collect(obj, types.UID(key.Name))...)
 		}
 		return actions
 	}
