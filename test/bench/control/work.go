@@ -103,6 +103,7 @@ func (t *trial) rest(context.Context) error {
 	cpu, written := t.cpu(), t.sum("io", "write_bytes")
 	time.Sleep(*idle)
 	t.record("Idle memory", "MiB", t.sum("status", "VmRSS")/1024)
+	t.record("Idle memory, less mapped files", "MiB", t.sum("status", "RssAnon")/1024)
 	t.record("Idle CPU", "% of a core", 100*float64(t.cpu()-cpu)/float64(*idle))
 	t.record("Idle disk writes", "KiB/s", (t.sum("io", "write_bytes")-written)/1024/idle.Seconds())
 	return nil
