@@ -135,7 +135,8 @@ func TestCustomSubresourcesAndApply(t *testing.T) {
 func TestChangedSchemaDefaultsOnReadAndRatchets(t *testing.T) {
 	c := start(t).withBoats()
 	c.post(boats, boat("albion", "spec: {crew: 20, sails: [{name: main}]}")).want(201)
-	watch := ok(c.http.Get(c.config.Host + boats + "?watch=1"))
+	watch, err := c.http.Get(c.config.Host + boats + "?watch=1")
+	must(t, err)
 	defer watch.Body.Close()
 	c.patch(boatsDefinition, jsonPatch, `[
 		{"op":"add","path":"`+boatSchema+`/sails/items/properties/area/default","value":7},
