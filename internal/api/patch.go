@@ -36,16 +36,32 @@ func servePatch(c *Call) error {
 		return err
 	}
 	if req.Apply == nil {
-		req.Edit = func(current kinds.Object) (kinds.Object, error) {
-			current = c.Kind.Named(current)
-			if !bytes.Contains(p.body, []byte("managedFields")) {
-				current.SetManagedFields(nil) // a third of a pod, and kept anyway when left out
-			}
-			patched := c.Kind.New()
-			return patched, p.apply(current, patched)
-		}
+		req.Edit = p.edit
 	}
 	return c.write(req)
+}
+
+// edit returns a patched copy of a stored object. Turning an object into JSON and
+// back is most of a patch's cost, so the parts that it cannot reach stay out of that.
+func (p patch) edit(stored kinds.Object) (kinds.Object, error) {
+	current, patched := p.Kind.Named(stored), p.Kind.New()
+	if !p.mayReach("managedFields") {
+		current.SetManagedFields(nil) // they are kept when left out
+	}
+	if p.mayReach("spec") || p.Kind.Custom() {
+		return patched, p.apply(current, patched)
+	}
+	kinds.CopySpec(current, nil)
+	err := p.apply(current, patched)
+	kinds.CopySpec(patched, stored.DeepCopyObject().(kinds.Object))
+	return patched, err
+}
+
+// mayReach reports whether the patch could touch a field. It errs towards yes: a name
+// can be escaped, and a directive or an operation can act on a field's parent.
+func (p patch) mayReach(field string) bool {
+	return p.kind == types.JSONPatchType || bytes.Contains(p.body, []byte(field)) || bytes.Contains(p.body, []byte(`\u`)) ||
+		bytes.Contains(p.body, []byte(`"$patch"`)) || bytes.Contains(p.body, []byte(`"$retainKeys"`))
 }
 
 // patchRequest reads a patch. For a server-side apply the request is complete.

@@ -17,6 +17,9 @@ var (
 	statusPart = part{"Status", "status"}
 )
 
+// CopySpec makes dst share src's spec, if their kind has one. A nil src clears it.
+func CopySpec(dst, src Object) { copyPart(dst, src, specPart) }
+
 // copyPart makes dst share src's part. A nil src clears it.
 func copyPart(dst, src Object, p part) {
 	if u, ok := dst.(*unstructured.Unstructured); ok {

@@ -85,6 +85,8 @@ func TestPatches(t *testing.T) {
 	c.patch(web, jsonPatch, `[{"op":"test","path":"/spec/replicas","value":8}]`).want(422)
 	c.patch(web, mergePatch, `{"metadata":{"resourceVersion":"2"}}`).want(409, "the object has been modified")
 	c.patch(web, mergePatch, `{"metadata":{"name":"other"}}`).want(400)
+	c.patch(web, strategicPatch, `{"metadata":{"labels":{"a":"b"}}}`).want(200, `"labels":{"a":"b"}`, `"replicas":7`, "side:1")
+	c.patch(web+"?dryRun=All", mergePatch, `{"\u0073pec":{"replicas":6}}`).want(200, `"replicas":6`, "side:1")
 	c.patch(web, mergePatch, `[`).want(400)
 	c.patch(deployments+"/absent", mergePatch, `{}`).want(404)
 
