@@ -28,8 +28,8 @@ parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rew
 
 bench: build ## Measure beside upstream's binaries in $WHERRY_UPSTREAM, and redraw the chart.
 	go run ./test/bench/control -chart docs/performance.svg
-	go test -run '^$$' -bench . ./wherrytest ./test/api ./internal/registry/ownership
-	$(SUDO) go run ./test/bench/node
+	go test -run '^$$' -p 1 -bench 'ToAn|Quota|Allocation|Rollout|NewPod' ./wherrytest ./test/api ./internal/controller ./internal/registry/ownership
+	go run $(AS_ROOT) ./test/bench/node
 
 soak: tools ## Kill the server under load 200 times.
 	go test $(AS_ROOT) -count=1 -timeout=1h ./test/e2e -run TestKill9LosesNothingThatWasSeen -kills 200

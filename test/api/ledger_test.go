@@ -189,10 +189,10 @@ func BenchmarkQuotaCheck(b *testing.B) {
 }
 
 func BenchmarkAllocation(b *testing.B) {
-	for _, used := range []int{10, 16_380} {
-		b.Run(fmt.Sprint(used, " of 16382 in use"), func(b *testing.B) {
-			c := startWith(b, server.Config{Controllers: []string{"none"}, ServiceCIDR: "10.96.0.0/18"})
-			benchmarkCreate(b, c, used, func(name string) kinds.Object {
+	for _, tc := range []struct{ used, bits int }{{10, 18}, {16_380, 14}, {16_380, 18}} {
+		b.Run(fmt.Sprint(tc.used, " of ", 1<<(32-tc.bits)-2, " in use"), func(b *testing.B) {
+			c := startWith(b, server.Config{Controllers: []string{"none"}, ServiceCIDR: fmt.Sprint("10.96.0.0/", tc.bits)})
+			benchmarkCreate(b, c, tc.used, func(name string) kinds.Object {
 				return &corev1.Service{ObjectMeta: named(name), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
 			})
 		})

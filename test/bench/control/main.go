@@ -23,7 +23,7 @@ var (
 	binary   = flag.String("wherry", "bin/wherry", "the program to measure")
 	pods     = flag.Int("pods", 1000, "pods in the rollout")
 	requests = flag.Int("requests", 2000, "requests of each verb")
-	idle     = flag.Duration("idle", 30*time.Second, "how long to watch the idle cluster")
+	idle     = flag.Duration("idle", 15*time.Second, "how long to watch the idle cluster")
 	chart    = flag.String("chart", "", "where to draw the ratios, as SVG")
 )
 
