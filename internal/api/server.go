@@ -76,17 +76,18 @@ func New(cfg Config) *Server {
 	return s
 }
 
-// HTTPServer returns a server for s with the limits on slow clients. The caller adds TLS.
-func (s *Server) HTTPServer() *http.Server {
+// HTTPServer returns a server with the limits on slow clients, for a handler
+// that leads to a Server. The caller adds TLS.
+func HTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	return &http.Server{
-		Handler:           s,
+		Handler:           handler,
 		ConnContext:       withPeer,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
 		WriteTimeout:      requestTimeout,
 		IdleTimeout:       90 * time.Second,
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 256 << 10, WriteByteTimeout: requestTimeout},
-		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
 }
 

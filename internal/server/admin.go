@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"net/netip"
 	"slices"
 	"time"
@@ -24,34 +23,34 @@ func (cfg Config) kubeconfigs() (paths []string) {
 	return slices.Compact(paths)
 }
 
-// issueAdmin makes the administrator's credential, and keeps the kubeconfig's fresh.
-func (s *Server) issueAdmin(life context.Context) (err error) {
+// IssueAdmin makes the administrator's credential, and keeps the kubeconfig's fresh. It follows Serve.
+func (f *Front) IssueAdmin() (err error) {
 	issue := func() (pki.Pair, error) {
-		pair, err := s.Authority.Client("admin", user.SystemPrivilegedGroup)
-		for _, path := range s.cfg.kubeconfigs() {
+		pair, err := f.authority.Client("admin", user.SystemPrivilegedGroup)
+		for _, path := range f.cfg.kubeconfigs() {
 			if err == nil {
-				err = kubeconfig.Write(path, s.restConfig(pair))
+				err = kubeconfig.Write(path, f.restConfig(pair))
 			}
 		}
 		return pair, err
 	}
-	if s.admin, err = issue(); err != nil || len(s.cfg.kubeconfigs()) == 0 {
+	if f.admin, err = issue(); err != nil || len(f.cfg.kubeconfigs()) == 0 {
 		return err
 	}
-	s.running.Go(func() {
+	f.running.Go(func() {
 		// Timers stand still while a host sleeps and know nothing of a reset clock, so look at the date.
 		check := time.NewTicker(time.Hour)
 		defer check.Stop()
-		for issued := time.Now().Round(0); life.Err() == nil; {
+		for issued := time.Now().Round(0); f.life.Err() == nil; {
 			select {
-			case <-life.Done():
+			case <-f.life.Done():
 			case <-check.C:
 			}
 			if time.Since(issued) < pki.Lifetime/2 {
 				continue
 			}
 			if _, err := issue(); err != nil {
-				s.cfg.Log.Error("cannot renew the kubeconfig", "error", err)
+				f.cfg.Log.Error("cannot renew the kubeconfig", "error", err)
 			} else {
 				issued = time.Now().Round(0)
 			}
@@ -61,15 +60,15 @@ func (s *Server) issueAdmin(life context.Context) (err error) {
 }
 
 // RESTConfig returns the administrator's client configuration, with no rate limit.
-func (s *Server) RESTConfig() *rest.Config { return s.restConfig(s.admin) }
+func (f *Front) RESTConfig() *rest.Config { return f.restConfig(f.admin) }
 
-func (s *Server) restConfig(credential pki.Pair) *rest.Config {
-	address := s.address
+func (f *Front) restConfig(credential pki.Pair) *rest.Config {
+	address := f.address
 	if address.Addr().IsUnspecified() {
 		address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), address.Port())
 	}
 	return &rest.Config{
 		Host: "https://" + address.String(), QPS: -1,
-		TLSClientConfig: rest.TLSClientConfig{CAData: s.Authority.Cert, CertData: credential.Cert, KeyData: credential.Key},
+		TLSClientConfig: rest.TLSClientConfig{CAData: f.authority.Cert, CertData: credential.Cert, KeyData: credential.Key},
 	}
 }

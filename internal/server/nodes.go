@@ -52,7 +52,7 @@ func Simulated(n int, rule simulated.Rule) NodeFactory {
 	}
 }
 
-func (s *Server) startNodes(ctx, life context.Context, ranges addresses.Ranges) error {
+func (s *Core) startNodes(ctx, life context.Context, ranges addresses.Ranges) error {
 	nodes, err := s.cfg.Nodes(ctx, NodeEnvironment{Store: s.Store, ServiceRange: ranges.CIDR, API: s.address, Clock: s.cfg.Clock, Log: s.cfg.Log})
 	if err != nil {
 		return err

@@ -1,0 +1,101 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+
+	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/auth/pki"
+	"github.com/wherry-k8s/wherry/internal/controlplane"
+	"github.com/wherry-k8s/wherry/internal/kubeconfig"
+)
+
+// Front is what clients see of a server: its address, its certificate and its kubeconfig.
+type Front struct {
+	*lifetime
+	cfg       Config
+	listener  net.Listener
+	address   netip.AddrPort
+	hosts     []string
+	authority *pki.Authority
+	admin     pki.Pair
+}
+
+// Listen makes every check of cfg that changes nothing, and takes the address.
+// Connections wait until Serve.
+func Listen(cfg Config) (*Front, error) {
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	ranges, err := cfg.Ranges()
+	if err != nil {
+		return nil, err
+	}
+	if err := controlplane.CheckNames(cfg.Controllers); err != nil {
+		return nil, err
+	}
+	for _, path := range cfg.kubeconfigs() {
+		if err := kubeconfig.Check(path); err != nil {
+			return nil, err
+		}
+	}
+	f := &Front{lifetime: newLifetime(), cfg: cfg}
+	f.hosts = append([]string{
+		"localhost", "127.0.0.1", "::1", ranges.APIAddress().String(),
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
+	}, cfg.Hosts...)
+	if name, err := os.Hostname(); err == nil {
+		f.hosts = append(f.hosts, name)
+	}
+	if err := f.listen(); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+func (f *Front) listen() (err error) {
+	address := cmp.Or(f.cfg.Listen, "127.0.0.1:0")
+	if f.listener, err = net.Listen("tcp", address); err != nil {
+		var failure *net.OpError
+		if errors.As(err, &failure) {
+			err = failure.Err
+		}
+		return fmt.Errorf("cannot listen on %s (%w): stop whatever uses it, or give --listen another HOST:PORT", address, err)
+	}
+	bound := f.listener.Addr().(*net.TCPAddr).AddrPort()
+	f.address = netip.AddrPortFrom(bound.Addr().Unmap(), bound.Port())
+	f.undo = append(f.undo, func() error {
+		_ = f.listener.Close() // the HTTP server has closed it, if it got that far
+		return nil
+	})
+	return nil
+}
+
+// Address returns the address that is listened on.
+func (f *Front) Address() netip.AddrPort { return f.address }
+
+// Serve passes requests to handler, in the background. Their contexts derive from ctx.
+func (f *Front) Serve(ctx context.Context, authority *pki.Authority, handler http.Handler) {
+	f.authority = authority
+	web := api.HTTPServer(handler, f.cfg.Log)
+	web.TLSConfig = &tls.Config{ClientAuth: tls.RequestClientCert, GetCertificate: authority.Serving(f.hosts)}
+	if c := f.cfg.Certificate; c != nil {
+		web.TLSConfig.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c, nil }
+	}
+	web.BaseContext = func(net.Listener) context.Context { return ctx }
+	f.running.Go(func() {
+		if err := web.ServeTLS(f.listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+			f.cfg.Log.Error("the API stopped listening", "error", err)
+		}
+	})
+	f.running.Go(func() {
+		<-f.life.Done()
+		_ = web.Close() // it can only report on the listener
+	})
+}
