@@ -2,7 +2,7 @@ export CGO_ENABLED = 0
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)')
-TOOLS := bin/kubectl bin/helm
+TOOLS := bin/kubectl bin/helm bin/etcd
 
 .PHONY: build demo test test-operator parity race bench soak lint tools runc generate clean
 
@@ -42,7 +42,7 @@ lint: bin/golangci-lint ## Vet and lint all code.
 tools: $(TOOLS) ## Build the programs that tests run, at the versions in tools/go.mod.
 
 $(TOOLS) &: tools/go.mod
-	go -C tools build -ldflags='-s -w' -o ../bin/ ./kubectl helm.sh/helm/v4/cmd/helm
+	go -C tools build -ldflags='-s -w' -o ../bin/ ./kubectl ./etcd helm.sh/helm/v4/cmd/helm
 	touch $(TOOLS)
 
 bin/golangci-lint: tools/install-linter
