@@ -4,12 +4,15 @@
 // through the same client, with durable storage on both and no nodes of their own.
 // Run it from the repository's root, with upstream's binaries in $WHERRY_UPSTREAM.
 // Without them it measures Wherry alone.
+//
+// "control growth" and "control limits" measure Wherry alone, on simulated nodes.
 package main
 
 import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"os/signal"
@@ -24,14 +27,10 @@ var (
 	pods     = flag.Int("pods", 1000, "pods in the rollout")
 	requests = flag.Int("requests", 2000, "requests of each verb")
 	idle     = flag.Duration("idle", 15*time.Second, "how long to watch the idle cluster")
+	nodes    = flag.Int("nodes", 5000, "nodes in the limits run, each with 30 pods")
+	profiles = flag.String("profiles", "", "a folder in which to keep Wherry's CPU and heap profiles, for growth and limits")
 	chart    = flag.String("chart", "", "where to draw the ratios, as SVG")
 )
-
-// figure is one measurement of one side. Less is better.
-type figure struct {
-	work, unit string
-	value      float64
-}
 
 func main() {
 	flag.Parse()
@@ -45,20 +44,35 @@ func run() error {
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
 	defer cancel()
-	ours, err := measure(ctx, startWherry)
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	defer out.Flush()
+
+	var figures []figure
+	var err error
+	switch what := flag.Arg(0); {
+	case what == "growth":
+		figures, err = growth(ctx)
+	case what == "limits":
+		figures, err = measure(ctx, startSimulated(*nodes), limits)
+	case what != "":
+		return fmt.Errorf("there is no benchmark %q: name growth, limits or none", what)
+	case os.Getenv(upstream.Env) != "":
+		return compare(ctx, out)
+	default:
+		figures, err = measure(ctx, startWherry, beside)
+	}
+	for _, f := range figures {
+		fmt.Fprintf(out, "%s\t%.4g %s\n", f.work, f.value, f.unit)
+	}
+	return err
+}
+
+func compare(ctx context.Context, out io.Writer) error {
+	ours, err := measure(ctx, startWherry, beside)
 	if err != nil {
 		return fmt.Errorf("Wherry: %w", err)
 	}
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer out.Flush()
-	if os.Getenv(upstream.Env) == "" {
-		for _, f := range ours {
-			fmt.Fprintf(out, "%s\t%.4g %s\n", f.work, f.value, f.unit)
-		}
-		return nil
-	}
-
-	theirs, err := measure(ctx, startUpstream)
+	theirs, err := measure(ctx, startUpstream, beside)
 	if err != nil {
 		return fmt.Errorf("upstream: %w", err)
 	}

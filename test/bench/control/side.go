@@ -30,6 +30,9 @@ type side struct {
 	stop   func()
 }
 
+// starter starts a side that keeps its data in dir.
+type starter func(ctx context.Context, dir string) (side, error)
+
 func startUpstream(ctx context.Context, dir string) (side, error) {
 	c, err := upstream.Start(ctx, upstream.Options{Dir: dir, Controllers: true, Tuned: true})
 	if err != nil {
@@ -39,7 +42,17 @@ func startUpstream(ctx context.Context, dir string) (side, error) {
 }
 
 func startWherry(ctx context.Context, dir string) (side, error) {
-	cmd := exec.CommandContext(ctx, *binary, "up", "--data-dir", dir, "--runtime", "none", "--listen", "127.0.0.1:0")
+	return up(ctx, dir, "--runtime", "none")
+}
+
+func startSimulated(nodes int) starter {
+	return func(ctx context.Context, dir string) (side, error) {
+		return up(ctx, dir, "--runtime", "simulated", "--nodes", strconv.Itoa(nodes))
+	}
+}
+
+func up(ctx context.Context, dir string, flags ...string) (side, error) {
+	cmd := exec.CommandContext(ctx, *binary, append([]string{"up", "--data-dir", dir, "--listen", "127.0.0.1:0"}, flags...)...)
 	logs, err := cmd.StderrPipe()
 	if err := errors.Join(err, cmd.Start()); err != nil {
 		return side{}, err

@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -14,60 +13,35 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 )
 
 const (
 	clients           = 16
 	pollInterval      = 20 * time.Millisecond
 	heartbeatInterval = 20 * time.Second
+
+	labelPatch = `{"metadata":{"labels":{"seen":"yes"}}}`
 )
 
-// trial is the work of the benchmark, on one side.
-type trial struct {
-	side
-	kubernetes.Interface
-	figures []figure
-}
-
-func (t *trial) record(work, unit string, value float64) {
-	t.figures = append(t.figures, figure{work, unit, value})
-}
-
-func measure(ctx context.Context, start func(context.Context, string) (side, error)) ([]figure, error) {
-	dir, err := os.MkdirTemp("", "wherry-bench-")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
-	launched := time.Now()
-	t := &trial{}
-	if t.side, err = start(ctx, dir); err != nil {
-		return nil, err
-	}
-	defer t.stop()
-	t.config.QPS, t.config.ContentType = -1, runtime.ContentTypeProtobuf // as kubelets speak
-	if t.Interface, err = kubernetes.NewForConfig(t.config); err != nil {
-		return nil, err
-	}
+// beside is the work that both sides do.
+func beside(ctx context.Context, t *trial) error {
 	if err := t.firstPod(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	t.record("Launch to a Deployment's first pod", "s", time.Since(launched).Seconds())
+	t.record("Launch to a Deployment's first pod", "s", time.Since(t.launched).Seconds())
 	for _, step := range []func(context.Context) error{t.rest, t.rollout, t.verbs} {
 		if err := step(ctx); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return t.figures, nil
+	return nil
 }
 
-func template(image string) corev1.PodTemplateSpec {
+func template(app, image string) corev1.PodTemplateSpec {
 	return corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": "web"}},
+		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": app}},
 		Spec: corev1.PodSpec{Containers: []corev1.Container{{
 			Name: "web", Image: image, Ports: []corev1.ContainerPort{{ContainerPort: 8080}},
 			Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("10m"), "memory": resource.MustParse("16Mi")}},
@@ -75,12 +49,27 @@ func template(image string) corev1.PodTemplateSpec {
 	}
 }
 
-func deployment(replicas int, image string) *appsv1.Deployment {
-	t := template(image)
+func deployment(name string, replicas int, image string) *appsv1.Deployment {
+	t := template(name, image)
 	return &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: "web"},
+		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: t.Labels}, Template: t},
 	}
+}
+
+func rolledOut(d *appsv1.Deployment, generation int64) bool {
+	s, want := d.Status, *d.Spec.Replicas
+	return s.ObservedGeneration >= generation && s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas == want
+}
+
+// each shares n calls among the clients.
+func each(n int, do func(i int) error) error {
+	var group errgroup.Group
+	group.SetLimit(clients)
+	for i := range n {
+		group.Go(func() error { return do(i) })
+	}
+	return group.Wait()
 }
 
 func until(ctx context.Context, every time.Duration, done func() (bool, error)) error {
@@ -88,7 +77,7 @@ func until(ctx context.Context, every time.Duration, done func() (bool, error)) 
 }
 
 func (t *trial) firstPod(ctx context.Context) error {
-	if _, err := t.AppsV1().Deployments("default").Create(ctx, deployment(1, "web:1"), metav1.CreateOptions{}); err != nil {
+	if _, err := t.AppsV1().Deployments("default").Create(ctx, deployment("web", 1, "web:1"), metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	return until(ctx, 2*time.Millisecond, func() (bool, error) {
@@ -140,19 +129,18 @@ func (t *trial) rollout(ctx context.Context) error {
 		}
 		return until(ctx, pollInterval, func() (bool, error) {
 			now, err := deployments.Get(ctx, d.Name, metav1.GetOptions{})
-			s, want := now.Status, *d.Spec.Replicas
-			return s.ObservedGeneration >= d.Generation && s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas == want, err
+			return err == nil && rolledOut(now, d.Generation), err
 		})
 	}
 
 	began := time.Now()
-	if err := await(deployments.Create(ctx, deployment(*pods, "web:1"), metav1.CreateOptions{})); err != nil {
+	if err := await(deployments.Create(ctx, deployment("web", *pods, "web:1"), metav1.CreateOptions{})); err != nil {
 		return err
 	}
 	t.record(fmt.Sprint(*pods, " pods up"), "s", time.Since(began).Seconds())
 
 	began, cpu := time.Now(), t.cpu()
-	if err := await(deployments.Update(ctx, deployment(*pods, "web:2"), metav1.UpdateOptions{})); err != nil {
+	if err := await(deployments.Update(ctx, deployment("web", *pods, "web:2"), metav1.UpdateOptions{})); err != nil {
 		return err
 	}
 	t.record("All of them replaced", "s", time.Since(began).Seconds())
@@ -183,25 +171,20 @@ func (t *trial) verbs(ctx context.Context) error {
 		do   func(name string) (*corev1.Pod, error)
 	}{
 		{"create", func(name string) (*corev1.Pod, error) {
-			t := template("web:1")
+			t := template("web", "web:1")
 			t.Name, t.Spec.SchedulerName = name, "nobody"
 			return client.Create(ctx, &corev1.Pod{ObjectMeta: t.ObjectMeta, Spec: t.Spec}, metav1.CreateOptions{})
 		}},
 		{"get", func(name string) (*corev1.Pod, error) { return client.Get(ctx, name, metav1.GetOptions{}) }},
 		{"patch", func(name string) (*corev1.Pod, error) {
-			return client.Patch(ctx, name, types.StrategicMergePatchType, []byte(`{"metadata":{"labels":{"seen":"yes"}}}`), metav1.PatchOptions{})
+			return client.Patch(ctx, name, types.StrategicMergePatchType, []byte(labelPatch), metav1.PatchOptions{})
 		}},
 	} {
-		var group errgroup.Group
-		group.SetLimit(clients)
 		cpu := t.cpu()
-		for i := range *requests {
-			group.Go(func() error {
-				_, err := verb.do(fmt.Sprint("pod-", i))
-				return err
-			})
-		}
-		if err := group.Wait(); err != nil {
+		if err := each(*requests, func(i int) error {
+			_, err := verb.do(fmt.Sprint("pod-", i))
+			return err
+		}); err != nil {
 			return err
 		}
 		t.record("Server CPU for a pod "+verb.name, "ms", (t.cpu()-cpu).Seconds()*1000/float64(*requests))
