@@ -32,7 +32,7 @@ type Backend interface {
 	Load(ctx context.Context, each func(Record) error) (revision uint64, err error)
 	// Commit stores all of records and the new revision, or none of them.
 	Commit(ctx context.Context, revision uint64, records []Record) error
-	// Capacity returns how much one Commit can take: at least one full transaction.
+	// Capacity returns how much to gather into one Commit. A transaction alone always fits.
 	Capacity() (records, bytes int)
 	Close() error
 }

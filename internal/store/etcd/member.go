@@ -1,0 +1,158 @@
+package etcd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// Server is what a server tells the others of itself.
+type Server struct {
+	Address netip.AddrPort `json:"address"`
+	// All servers must agree on these.
+	ServiceCIDR string `json:"serviceCIDR"`
+	NodePorts   string `json:"nodePorts"`
+}
+
+// View is what a member knows of the servers.
+type View struct {
+	// Leader is the zero value when none leads.
+	Leader  Server
+	Servers []Server
+	// Err, if set, is why this member knows nothing.
+	Err error
+}
+
+// Member is one server's part in choosing the leader. While another leads, it
+// keeps a copy of the records, so that taking over reads nothing from etcd.
+type Member struct {
+	// Lead serves a term, and returns when that has ended or it gives up.
+	Lead func(*Term) error
+	// Observe is called with each new view, one at a time.
+	Observe func(View)
+
+	self string // a Server, in JSON
+	copy *mirror
+}
+
+// Servers returns those that are running, or were within the last few seconds.
+func (c *Client) Servers(ctx context.Context) ([]Server, error) {
+	members := &mirror{client: c, prefix: c.keys.members}
+	err := members.load(ctx)
+	return members.view().Servers, err
+}
+
+// NewMember loads the records, and checks that this version can serve them.
+func (c *Client) NewMember(ctx context.Context, self Server) (*Member, error) {
+	encoded, err := json.Marshal(self)
+	if err != nil {
+		return nil, err
+	}
+	m := &Member{self: string(encoded), copy: &mirror{client: c, prefix: c.keys.all}}
+	if err := m.copy.load(ctx); err != nil {
+		return nil, err
+	}
+	_, err = m.copy.revision()
+	return m, err
+}
+
+// Run takes part until ctx ends. After any failure it begins again with a new lease.
+func (m *Member) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		if err := m.session(ctx); ctx.Err() == nil {
+			m.Observe(View{Err: err})
+			sleep(ctx, renewEvery/2)
+		}
+	}
+}
+
+// session follows and then leads, for the life of one lease.
+func (m *Member) session(ctx context.Context) error {
+	client := m.copy.client
+	l, err := client.grant(ctx)
+	if err != nil {
+		return err
+	}
+	defer l.release()
+
+	// The lease outlasts ctx, so that a leader that is told to stop can finish its commits.
+	held, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer end(nil)
+	background.Go(func() { end(l.keep(held)) })
+
+	waiting, stop := context.WithCancel(held)
+	defer stop()
+	defer context.AfterFunc(ctx, stop)()
+	if err := m.campaign(waiting, l); err != nil {
+		end(err)
+		return context.Cause(held)
+	}
+
+	members := m.copy.members()
+	background.Go(func() {
+		end(members.follow(held, func() (bool, error) {
+			if !members.ledBy(l) {
+				return false, errDeposed
+			}
+			m.Observe(members.view())
+			return false, nil
+		}))
+	})
+	end(m.Lead(&Term{lease: l, copy: m.copy, held: held, end: end}))
+	m.copy.at = 0
+	return context.Cause(held)
+}
+
+// campaign returns once the copy shows that l leads.
+func (m *Member) campaign(ctx context.Context, l *lease) error {
+	client, keys := m.copy.client, m.copy.client.keys
+	announce := func(key string) []clientv3.Op {
+		return []clientv3.Op{clientv3.OpPut(key, m.self, clientv3.WithLease(l.id))}
+	}
+	if _, err := client.txn(ctx, nil, announce(fmt.Sprintf("%s%x", keys.servers, l.id))); err != nil {
+		return err
+	}
+	return m.copy.follow(ctx, func() (bool, error) {
+		if _, err := m.copy.revision(); err != nil {
+			m.copy.at = 0 // a restore that ends changes no member
+			return false, err
+		}
+		m.Observe(m.copy.view())
+		if m.copy.others[keys.leader] != nil {
+			return m.copy.ledBy(l), nil
+		}
+		_, err := client.txn(ctx, []clientv3.Cmp{absent(keys.leader)}, announce(keys.leader))
+		return false, err
+	})
+}
+
+var errDeposed = errors.New("this server no longer leads")
+
+func (m *mirror) ledBy(l *lease) bool {
+	return m.others[m.client.keys.leader].GetLease() == int64(l.id)
+}
+
+func (m *mirror) view() View {
+	server := func(kv *mvccpb.KeyValue) (s Server) {
+		_ = json.Unmarshal(kv.GetValue(), &s) // what cannot be read is no server
+		return s
+	}
+	v := View{Leader: server(m.others[m.client.keys.leader])}
+	for _, key := range slices.Sorted(maps.Keys(m.others)) {
+		if s := server(m.others[key]); strings.HasPrefix(key, m.client.keys.servers) && s.Address.IsValid() && !slices.Contains(v.Servers, s) {
+			v.Servers = append(v.Servers, s)
+		}
+	}
+	return v
+}
