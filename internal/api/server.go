@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/utils/lru"
 
 	"github.com/wherry-k8s/wherry/internal/auth/tokens"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -57,6 +58,7 @@ type Server struct {
 	paths     request.RequestInfoFactory
 	inFlight  inFlight
 	encoded   encodingCache
+	forwarded *lru.Cache // of forwardedClient, by header
 	metrics   *metrics
 }
 
@@ -67,6 +69,7 @@ func New(cfg Config) *Server {
 		store:     cfg.Registry.Store,
 		endpoints: map[schema.GroupVersionResource]*Endpoint{},
 		paths:     request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
+		forwarded: lru.New(maxForwardedClients),
 		metrics:   newMetrics(cfg.Registry.Store),
 	}
 	s.Endpoints = slices.Concat(s.reviewEndpoints(), s.actionEndpoints(), cfg.Endpoints)
@@ -111,6 +114,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) serve(c *Call) error {
+	c.Request = s.unforward(c.Request)
 	info, err := s.paths.NewRequestInfo(c.Request)
 	if err != nil {
 		return apierrors.NewBadRequest(err.Error())
