@@ -43,6 +43,15 @@ func Write(w io.Writer, state *store.Snapshot, codec store.Codec) error {
 	return packed.Close()
 }
 
+// FromBackend writes a backup of what a backend holds, and closes the backend.
+func FromBackend(ctx context.Context, w io.Writer, backend store.Backend, codec store.Codec) error {
+	s, err := store.Open(ctx, store.Config{Codec: codec, Backend: backend})
+	if err != nil {
+		return errors.Join(err, backend.Close())
+	}
+	return errors.Join(Write(w, s.Durable(), codec), s.Close())
+}
+
 func appendField(buf, field []byte) []byte {
 	return append(binary.AppendUvarint(buf, uint64(len(field))), field...)
 }
@@ -98,7 +107,7 @@ func readRecord(in *bufio.Reader) (store.Record, error) {
 }
 
 // Restore fills an empty backend from a backup, and returns the number of objects.
-// If it fails, the backend holds a part and must be thrown away.
+// If it fails, the backend holds a part, at revision zero, and must be thrown away.
 //
 // The revision moves past any that the cluster can have reached since the backup,
 // or since an earlier restore, so every client that remembers one lists again.

@@ -18,11 +18,7 @@ func FromFile(ctx context.Context, w io.Writer, path string, codec store.Codec) 
 	if err != nil {
 		return err
 	}
-	s, err := store.Open(ctx, store.Config{Codec: codec, Backend: backend})
-	if err != nil {
-		return errors.Join(err, backend.Close())
-	}
-	return errors.Join(Write(w, s.Durable(), codec), s.Close())
+	return FromBackend(ctx, w, backend, codec)
 }
 
 // ToFile makes the store file at path from a backup. It replaces no file, and

@@ -19,10 +19,12 @@ import (
 	"github.com/wherry-k8s/wherry/internal/server"
 	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/store/bolt"
+	"github.com/wherry-k8s/wherry/internal/store/etcd"
 )
 
 func newBackup() *cobra.Command {
 	var dataDir string
+	var shared etcd.Config
 	cmd := &cobra.Command{
 		Use:     "backup FILE",
 		GroupID: clusterGroup,
@@ -31,24 +33,38 @@ func newBackup() *cobra.Command {
 volumes are not included. Whoever can read the file can act as the administrator.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			data, err := os.Stat(server.StoreFile(dataDir))
-			if err != nil {
-				return fmt.Errorf("found no cluster (%w): give --data-dir the directory that `wherry up` uses", err)
-			}
+			data, _ := os.Stat(server.StoreFile(dataDir)) // if there is none, save says so
 			if target, err := os.Stat(args[0]); err == nil && (os.SameFile(target, data) || !target.Mode().IsRegular()) {
 				return fmt.Errorf("%s cannot be replaced by a backup: name another file", args[0])
 			}
-			return atomicfile.Fill(args[0], func(w io.Writer) error {
-				err := backup.FromFile(cmd.Context(), w, server.StoreFile(dataDir), kinds.NewCatalog(builtin.All()))
-				if errors.Is(err, bolt.ErrLocked) {
-					err = download(cmd.Context(), w, server.KubeconfigFile(dataDir))
-				}
-				return err
-			})
+			return atomicfile.Fill(args[0], func(w io.Writer) error { return save(cmd.Context(), w, dataDir, shared) })
 		},
 	}
 	addDataDir(cmd, &dataDir)
+	addEtcd(cmd, &shared)
 	return cmd
+}
+
+// save writes a backup of the cluster in etcd, if one is named, or else of the data directory's.
+func save(ctx context.Context, w io.Writer, dataDir string, shared etcd.Config) error {
+	codec := kinds.NewCatalog(builtin.All())
+	if len(shared.Endpoints) > 0 {
+		return withEtcd(ctx, shared, func(backend store.Backend) error { return backup.FromBackend(ctx, w, backend, codec) })
+	}
+	if _, err := os.Stat(server.StoreFile(dataDir)); err != nil {
+		if _, notShared := os.Stat(server.SharedFile(dataDir)); notShared != nil {
+			return fmt.Errorf("found no cluster (%w): give --data-dir the directory that `wherry up` uses", err)
+		}
+		if err := download(ctx, w, server.KubeconfigFile(dataDir)); err != nil {
+			return fmt.Errorf("%w; with --etcd, a backup needs no running server", err)
+		}
+		return nil
+	}
+	err := backup.FromFile(ctx, w, server.StoreFile(dataDir), codec)
+	if errors.Is(err, bolt.ErrLocked) {
+		return download(ctx, w, server.KubeconfigFile(dataDir))
+	}
+	return err
 }
 
 // download fetches a backup from a running server, and checks that it arrived whole.
@@ -81,10 +97,11 @@ func download(ctx context.Context, w io.Writer, kubeconfig string) error {
 
 func newRestore() *cobra.Command {
 	var dataDir string
+	var shared etcd.Config
 	cmd := &cobra.Command{
 		Use:     "restore FILE",
 		GroupID: clusterGroup,
-		Short:   "Make a data directory's store from a backup",
+		Short:   "Make a cluster from a backup, in a data directory or in etcd",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			f, err := os.Open(args[0])
@@ -92,14 +109,24 @@ func newRestore() *cobra.Command {
 				return err
 			}
 			defer f.Close()
-			objects, err := backup.ToFile(cmd.Context(), f, server.StoreFile(dataDir))
+			objects, place := 0, dataDir
+			if len(shared.Endpoints) == 0 {
+				objects, err = backup.ToFile(cmd.Context(), f, server.StoreFile(dataDir))
+			} else {
+				place = shared.Prefix + " in etcd"
+				err = withEtcd(cmd.Context(), shared, func(backend store.Backend) error {
+					objects, err = backup.Restore(cmd.Context(), f, backend)
+					return err
+				})
+			}
 			if err != nil {
 				return fmt.Errorf("cannot restore %s: %w", args[0], err)
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Restored %d objects to %s.\n", objects, dataDir)
+			fmt.Fprintf(cmd.OutOrStdout(), "Restored %d objects to %s.\n", objects, place)
 			return nil
 		},
 	}
 	addDataDir(cmd, &dataDir)
+	addEtcd(cmd, &shared)
 	return cmd
 }

@@ -6,15 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
 	"github.com/wherry-k8s/wherry/internal/heap"
+	"github.com/wherry-k8s/wherry/internal/replica"
 	"github.com/wherry-k8s/wherry/internal/server"
+	"github.com/wherry-k8s/wherry/internal/store/etcd"
 )
 
 // upOptions are the flags of `wherry up` that are not simply fields of the server's Config.
@@ -24,6 +28,9 @@ type upOptions struct {
 	runtime  string
 	nodes    int
 	level    slog.Level
+
+	etcd      etcd.Config
+	advertise netip.Addr
 }
 
 func newUp() *cobra.Command {
@@ -38,14 +45,15 @@ Containers keep running when it stops; "wherry reset" removes them.
 Each flag can also come from the environment: --data-dir from WHERRY_DATA_DIR.`,
 		Example: `  sudo wherry up
   wherry up --in-memory --runtime simulated --nodes 3 --kubeconfig ./kubeconfig`,
-		Args:    cobra.NoArgs,
-		PreRunE: fromEnvironment,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	addDataDir(cmd, &o.DataDir)
+	addEtcd(cmd, &o.etcd)
 	f := cmd.Flags()
 	f.BoolVar(&o.inMemory, "in-memory", false, "keep nothing once the cluster stops")
-	f.StringVar(&o.Listen, "listen", "127.0.0.1:6443", "HOST:PORT of the API; port 0 picks a free one")
+	f.StringVar(&o.Listen, "listen", "", "HOST:PORT of the API; port 0 picks a free one (default 127.0.0.1:6443, or with --etcd :6443)")
+	f.TextVar(&o.advertise, "advertise-address", netip.Addr{}, "address at which other hosts reach this one (default: found out)")
 	f.StringSliceVar(&o.Hosts, "tls-san", nil, "further names or addresses for the API's certificate")
 	f.StringVar(&o.Kubeconfig, "kubeconfig", "", "where to write the administrator's kubeconfig (default: kubeconfig in the data directory)")
 	f.StringVar(&o.runtime, "runtime", "containers", "what runs pods: containers, simulated or none")
@@ -62,6 +70,8 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 	switch {
 	case o.inMemory && cmd.Flags().Changed("data-dir"):
 		return errors.New("--in-memory and --data-dir exclude each other: give one of them")
+	case o.inMemory && o.shared():
+		return errors.New("--in-memory and --etcd exclude each other: give one of them")
 	case o.nodes < 1:
 		return errors.New("--nodes must be at least 1; for a cluster with no node, use --runtime none")
 	case o.nodes > 1 && o.runtime != "simulated":
@@ -95,11 +105,28 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 	defer cancel()
 	tuning.Go(func() { heap.Tune(ctx) })
 
-	s, err := server.Start(ctx, o.Config)
+	s, err := o.start(ctx)
 	if err != nil {
 		return err
 	}
 	o.Log.Info("ready", "server", s.RESTConfig().Host, "kubeconfig", o.Kubeconfig, "runtime", o.runtime)
 	<-ctx.Done()
 	return s.Close()
+}
+
+func (o upOptions) shared() bool { return len(o.etcd.Endpoints) > 0 }
+
+// started is a server of either sort.
+type started interface {
+	RESTConfig() *rest.Config
+	Close() error
+}
+
+func (o upOptions) start(ctx context.Context) (started, error) {
+	if !o.shared() {
+		o.Listen = cmp.Or(o.Listen, "127.0.0.1:6443")
+		return server.Start(ctx, o.Config)
+	}
+	o.Listen = cmp.Or(o.Listen, ":6443")
+	return replica.Start(ctx, replica.Config{Config: o.Config, Etcd: o.etcd, Advertise: o.advertise})
 }

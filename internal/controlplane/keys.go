@@ -20,12 +20,19 @@ const (
 	tokenKey = "token.key"
 )
 
-// Authority returns the certificate authority that a state holds, or nil if it has none yet.
-func Authority(state store.Reader) (*pki.Authority, error) {
-	keys := kinds.ClusterSecrets.Get(state, "", keysName)
-	if keys == nil {
-		return nil, nil
+// KeysKey returns where the cluster's keys are stored.
+func KeysKey() store.Key { return kinds.ClusterSecrets.Key("", keysName) }
+
+// AuthorityIn returns the certificate authority in the stored value of KeysKey.
+func AuthorityIn(value []byte) (*pki.Authority, error) {
+	var keys corev1.Secret
+	if err := keys.Unmarshal(value); err != nil {
+		return nil, err
 	}
+	return authorityOf(&keys)
+}
+
+func authorityOf(keys *corev1.Secret) (*pki.Authority, error) {
 	return pki.Load(pki.Pair{Cert: keys.Data[caCert], Key: keys.Data[caKey]})
 }
 
@@ -39,7 +46,7 @@ func (p *Plane) loadKeys() error {
 			return err
 		}
 		_, signing, err := pki.NewKey()
-		tx.Put(kinds.ClusterSecrets.Key("", keysName), &corev1.Secret{
+		tx.Put(KeysKey(), &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Name: keysName},
 			Data:       map[string][]byte{caCert: ca.Cert, caKey: ca.Key, tokenKey: signing},
 		})
@@ -48,9 +55,10 @@ func (p *Plane) loadKeys() error {
 	if err != nil {
 		return err
 	}
-	if p.Authority, err = Authority(state); err != nil {
+	keys := kinds.ClusterSecrets.Get(state, "", keysName)
+	if p.Authority, err = authorityOf(keys); err != nil {
 		return err
 	}
-	p.Tokens, err = tokens.NewIssuer(kinds.ClusterSecrets.Get(state, "", keysName).Data[tokenKey], p.cfg.Clock)
+	p.Tokens, err = tokens.NewIssuer(keys.Data[tokenKey], p.cfg.Clock)
 	return err
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// wantedService returns the Service by which pods reach the API. It has no
-// endpoints: each node leads it to the server that the node itself uses.
+// wantedService returns the Service by which pods reach the API. Whatever
+// its endpoints, each node leads it to the server that the node itself uses.
 func (p *Plane) wantedService() *corev1.Service {
 	return &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{

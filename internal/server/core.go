@@ -85,11 +85,26 @@ func (s *Core) openBackend() (store.Backend, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("%w: give --data-dir a directory that you can write to", err)
 	}
+	if err := leaveEtcd(dir); err != nil {
+		return nil, err
+	}
 	backend, err := bolt.Open(StoreFile(dir))
 	if errors.Is(err, bolt.ErrLocked) {
 		return nil, fmt.Errorf("the data directory %s is locked by another Wherry: stop that one, or give --data-dir another directory", dir)
 	}
 	return backend, err
+}
+
+// leaveEtcd lets a directory that served a cluster in etcd go on only with a
+// restored store. With a new, empty one, its node would stop every container.
+func leaveEtcd(dir string) error {
+	if _, err := os.Stat(SharedFile(dir)); err != nil {
+		return nil
+	}
+	if _, err := os.Stat(StoreFile(dir)); err != nil {
+		return fmt.Errorf("%s belongs to a cluster in etcd: give --etcd, or bring the cluster here with `wherry restore FILE`", dir)
+	}
+	return os.Remove(SharedFile(dir))
 }
 
 // ServeHTTP answers a request of the API. Close waits for it, so the caller ends long ones.

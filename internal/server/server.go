@@ -46,6 +46,10 @@ type Config struct {
 // StoreFile returns the path of the store in a data directory.
 func StoreFile(dataDir string) string { return filepath.Join(dataDir, "store.db") }
 
+// SharedFile returns the path of what a data directory has in place of a store when
+// its cluster is in etcd: the certificate of that cluster's authority.
+func SharedFile(dataDir string) string { return filepath.Join(dataDir, "shared-cluster.crt") }
+
 // KubeconfigFile returns the path of the kubeconfig that every data directory has.
 func KubeconfigFile(dataDir string) string { return filepath.Join(dataDir, "kubeconfig") }
 
@@ -72,7 +76,8 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	}
 	s := &Server{front, core}
 	front.Serve(core.life, core.Authority, core)
-	if err := front.IssueAdmin(); err != nil {
+	// A cluster that was restored from etcd has lost its other servers.
+	if err := errors.Join(core.PublishServers(ctx, nil), front.IssueAdmin()); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
