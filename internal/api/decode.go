@@ -113,7 +113,8 @@ func checkAliases(data []byte) error {
 	budget := maxBodyBytes
 	var fits func(n *yamlv3.Node, depth int) bool
 	fits = func(n *yamlv3.Node, depth int) bool {
-		if budget -= len(n.Value) + 1; budget < 0 || depth > 2*maxDepth {
+		budget -= len(n.Value) + 1
+		if budget < 0 || depth > 2*maxDepth {
 			return false
 		}
 		for _, child := range n.Content {

@@ -82,7 +82,8 @@ func serveWatch(c *Call) error {
 
 func (w *watchStream) overHTTP() {
 	contentType := w.output.media
-	if w.framed = contentType == mediaProtobuf; w.framed {
+	w.framed = contentType == mediaProtobuf
+	if w.framed {
 		contentType += ";stream=watch"
 	}
 	w.begin(http.StatusOK, contentType)

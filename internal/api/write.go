@@ -65,8 +65,11 @@ func (c *Call) deleteRequest() (registry.Request, error) {
 	}
 	if query := c.Query(); len(body) == 0 {
 		err = metav1.Convert_url_Values_To_v1_DeleteOptions(&query, &opts, nil)
-	} else if _, err = c.unmarshal(body, &opts); len(opts.DryRun) == 0 {
-		opts.DryRun = query["dryRun"]
+	} else {
+		_, err = c.unmarshal(body, &opts)
+		if len(opts.DryRun) == 0 {
+			opts.DryRun = query["dryRun"]
+		}
 	}
 	if err != nil {
 		if !isStatus(err) {

@@ -113,7 +113,8 @@ func (d *dryRunFlag) String() string { return fmt.Sprint(bool(*d)) }
 func (d *dryRunFlag) Type() string   { return "bool" }
 
 func (d *dryRunFlag) Set(value string) error {
-	if *d = value == "true" || value == "server" || value == "client"; !*d && value != "false" && value != "none" {
+	*d = value == "true" || value == "server" || value == "client"
+	if !*d && value != "false" && value != "none" {
 		return errors.New("use --dry-run, with no value")
 	}
 	return nil
@@ -126,7 +127,8 @@ func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "format" }
 
 func (f *format) Set(value string) error {
-	if *f = format(value); value != "json" && value != "yaml" {
+	*f = format(value)
+	if value != "json" && value != "yaml" {
 		return errors.New("use json or yaml")
 	}
 	return nil

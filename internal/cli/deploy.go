@@ -50,7 +50,8 @@ good revisions. What cannot heal by waiting fails early.`,
 		if err != nil {
 			return fmt.Errorf("%w\nNothing was applied.", err)
 		}
-		if o.OneNamespace = f.Changed("namespace"); f.Changed("settle") {
+		o.OneNamespace = f.Changed("namespace")
+		if f.Changed("settle") {
 			o.Settle = &settle
 		}
 		return c.Deploy(ctx, objects, o)
@@ -88,7 +89,11 @@ interrupted, the same command finishes the update, and --rollback undoes it.`,
 	f.BoolVar(&o.Undo, "rollback", false, "undo an update that has not finished")
 	addWriteFlags(cmd, &o.DryRun, &o.Timeout, "each step")
 	return clientCommand(cmd, func(ctx context.Context, c *ops.Client, args []string) (err error) {
-		if o.Old, o.New = args[0], append(args, "")[1]; file != "" {
+		o.Old = args[0]
+		if len(args) > 1 {
+			o.New = args[1]
+		}
+		if file != "" {
 			if o.File, err = manifest.Read(cmd.InOrStdin(), file); err != nil {
 				return err
 			}

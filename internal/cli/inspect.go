@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,11 +73,8 @@ their cause, and whether each completed. A * marks the current one.`,
 			if r.Current {
 				number += " *"
 			}
-			if r.Cause == "" {
-				r.Cause = "<none>"
-			}
 			age := duration.HumanDuration(max(time.Since(r.Created.Time), 0))
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", number, cell(r.Outcome), age, cell(strings.Join(r.Images, ",")), cell(r.Cause))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", number, cell(r.Outcome), age, cell(strings.Join(r.Images, ",")), cell(cmp.Or(r.Cause, "<none>")))
 		}
 		return table.Flush()
 	})

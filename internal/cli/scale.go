@@ -35,7 +35,8 @@ If a precondition does not hold, nothing is written.`,
 		if !f.Changed("replicas") || o.Replicas < 0 {
 			return errors.New("give --replicas N, with N at least 0")
 		}
-		if o.Wait = o.Wait || f.Changed("timeout") && !f.Changed("wait"); f.Changed("current-replicas") && current != -1 { // -1 is kubectl's "any"
+		o.Wait = o.Wait || f.Changed("timeout") && !f.Changed("wait")
+		if f.Changed("current-replicas") && current != -1 { // -1 is kubectl's "any"
 			o.CurrentReplicas = &current
 		}
 		return c.Scale(ctx, args, o)
@@ -63,7 +64,8 @@ another controller owns are never touched. On a timeout, say what is left and wh
 	addWriteFlags(cmd, &o.DryRun, &o.Timeout, "everything to go")
 	_ = cmd.RegisterFlagCompletionFunc("cascade", cobra.FixedCompletions([]string{"foreground", "orphan"}, cobra.ShellCompDirectiveNoFileComp))
 	return clientCommand(cmd, func(ctx context.Context, c *ops.Client, args []string) error {
-		if o.Orphan = cascade == "orphan"; !o.Orphan && cascade != "foreground" {
+		o.Orphan = cascade == "orphan"
+		if !o.Orphan && cascade != "foreground" {
 			return fmt.Errorf("unknown --cascade %q: use foreground or orphan", cascade)
 		}
 		if grace >= 0 {

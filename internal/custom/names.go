@@ -92,7 +92,8 @@ func statusOf(d, before *definition, others taken, now metav1.Time) extensionsv1
 	}
 
 	var clash conflict
-	if status.AcceptedNames, clash = others.accept(d.Spec.Names, before.Status.AcceptedNames); clash.reason == "" {
+	status.AcceptedNames, clash = others.accept(d.Spec.Names, before.Status.AcceptedNames)
+	if clash.reason == "" {
 		set(extensionsv1.NamesAccepted, true, "NoConflicts", "no conflicts found")
 	} else {
 		set(extensionsv1.NamesAccepted, false, clash.reason, clash.message)

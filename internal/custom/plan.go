@@ -56,7 +56,8 @@ func empty(s controller.State, d *definition) (actions []controller.Action) {
 	left := false
 	if established(d) { // otherwise what is stored under its name belongs to another
 		for obj := range s.List(d.Name, "") {
-			if left = true; obj.GetDeletionTimestamp() == nil && len(actions) < controller.Bite+len(s.Refusals) {
+			left = true
+			if obj.GetDeletionTimestamp() == nil && len(actions) < controller.Bite+len(s.Refusals) {
 				actions = append(actions, controller.Delete(obj))
 			}
 		}

@@ -38,7 +38,8 @@ func newResource(d *definition, webhooks *webhook.Client) *resource {
 	for i := range all {
 		spec := &d.Spec.Versions[i]
 		v := newVersion(spec, schema.GroupVersionKind{Group: d.Spec.Group, Version: spec.Name, Kind: d.Status.AcceptedNames.Kind})
-		if all[i], r.versions[v.apiVersion] = v, v; v.Storage {
+		all[i], r.versions[v.apiVersion] = v, v
+		if v.Storage {
 			r.storage = v
 		}
 	}

@@ -94,7 +94,8 @@ func writeLayer(w io.Writer, files Files) error {
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		dir := ""
 		for part := range strings.FieldsFuncSeq(path.Dir(name), func(r rune) bool { return r == '/' }) {
-			if dir += part + "/"; !made[dir] {
+			dir += part + "/"
+			if !made[dir] {
 				made[dir] = true
 				if err := layer.WriteHeader(&tar.Header{Name: dir, Typeflag: tar.TypeDir, Mode: 0o755}); err != nil {
 					return err

@@ -52,7 +52,8 @@ func homeOf(name, path string, fields map[string]reflect.Type) string {
 					continue
 				}
 				place := join(at, field)
-				if next[place] = fieldsOf(t); next[place][name] != nil {
+				next[place] = fieldsOf(t)
+				if next[place][name] != nil {
 					return place
 				}
 			}

@@ -153,7 +153,8 @@ func jsonDocuments(text string) ([]*yaml.Node, error) {
 				open = open[:len(open)-1]
 				continue
 			}
-			if node.Kind, node.Value = yaml.MappingNode, ""; token == '[' {
+			node.Kind, node.Value = yaml.MappingNode, ""
+			if token == '[' {
 				node.Kind = yaml.SequenceNode
 			}
 			open = append(open, node)

@@ -139,7 +139,8 @@ func (r *reader) entries(node *yaml.Node, path string) (entries []entry) {
 		}
 	}
 	for _, source := range merged {
-		if source = cmp.Or(source.Alias, source); source.Kind != yaml.MappingNode {
+		source = cmp.Or(source.Alias, source)
+		if source.Kind != yaml.MappingNode {
 			r.problem(source.Line, path, "<< can only merge a map: point it at one")
 			continue
 		}

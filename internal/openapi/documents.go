@@ -58,7 +58,8 @@ func Index(served []*kinds.Kind) ([]byte, error) {
 
 // V3 returns the document of the group version at path, or nil if none is served there.
 func V3(served []*kinds.Kind, path string) ([]byte, error) {
-	if served = inGroup(served, path); len(served) == 0 {
+	served = inGroup(served, path)
+	if len(served) == 0 {
 		return nil, nil
 	}
 	paths, defs, err := dialect(3).describe(served, packedV3)

@@ -71,13 +71,16 @@ func (c *Client) place(ctx context.Context, objects []manifest.Object, strict bo
 		it := &item{Object: obj}
 		k, err := c.kindOf(obj.Unstructured)
 		if err != nil {
-			if k, it.undefined = defined[obj.GetAPIVersion()+obj.GetKind()]; !it.undefined {
+			k, it.undefined = defined[obj.GetAPIVersion()+obj.GetKind()]
+			if !it.undefined {
 				problems = append(problems, fmt.Errorf("%s: %w", obj.Position("kind"), err))
 				continue
 			}
 		}
-		if it.ref = (ref{kind: k, name: obj.GetName()}); k.Namespaced {
-			if it.namespace = cmp.Or(obj.GetNamespace(), c.namespace); strict && it.namespace != c.namespace {
+		it.ref = (ref{kind: k, name: obj.GetName()})
+		if k.Namespaced {
+			it.namespace = cmp.Or(obj.GetNamespace(), c.namespace)
+			if strict && it.namespace != c.namespace {
 				problems = append(problems, fmt.Errorf("%s: metadata.namespace: %q is not the %q of --namespace: remove one of them", obj.Position("metadata.namespace"), it.namespace, c.namespace))
 			}
 		}

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,10 +97,7 @@ func (c *Client) authored(ctx context.Context, exact bool) (objects []*object, e
 		}
 	}
 	slices.SortStableFunc(objects, func(a, b *object) int {
-		if d := manifest.Stage(a) - manifest.Stage(b); d != 0 {
-			return d
-		}
-		return strings.Compare(label(a), label(b))
+		return cmp.Or(manifest.Stage(a)-manifest.Stage(b), strings.Compare(label(a), label(b)))
 	})
 	return objects, nil
 }
@@ -150,7 +148,8 @@ func makePortable(obj *object) {
 	}
 	switch annotations := obj.GetAnnotations(); obj.GroupVersionKind().GroupKind().String() {
 	case "Service":
-		if drop("clusterIPs", "ipFamilies"); spec["clusterIP"] != corev1.ClusterIPNone {
+		drop("clusterIPs", "ipFamilies")
+		if spec["clusterIP"] != corev1.ClusterIPNone {
 			drop("clusterIP")
 		}
 		if !chosen(obj, "f:healthCheckNodePort") {
@@ -183,7 +182,8 @@ func makePortable(obj *object) {
 			}
 		}
 	case "Pod":
-		if drop("priority", "preemptionPolicy", "overhead", "ephemeralContainers"); !chosen(obj, "f:nodeName") {
+		drop("priority", "preemptionPolicy", "overhead", "ephemeralContainers")
+		if !chosen(obj, "f:nodeName") {
 			drop("nodeName")
 		}
 		dropTokenMount(spec, "volumes")
@@ -232,7 +232,8 @@ func dropTokenMount(parent map[string]any, field string) {
 			kept = append(kept, item)
 		}
 	}
-	if parent[field] = kept; kept == nil {
+	parent[field] = kept
+	if kept == nil {
 		delete(parent, field)
 	}
 }

@@ -81,7 +81,8 @@ func (c *Client) follow(ctx context.Context, f following, refs ...ref) ([]*rollo
 			hope := slices.ContainsFunc(rollouts, func(other *rollout) bool { return other.mayHelp(r) })
 			r.failed = r.givesUp(hope, now, due) || late && !r.done()
 		}
-		if c.show(rollouts, f.quiet); slices.ContainsFunc(rollouts, func(r *rollout) bool { return r.failed }) {
+		c.show(rollouts, f.quiet)
+		if slices.ContainsFunc(rollouts, func(r *rollout) bool { return r.failed }) {
 			return rollouts, c.explainFailure(ctx, rollouts, late, f.timeout)
 		}
 		if !slices.ContainsFunc(rollouts, func(r *rollout) bool { return !r.over }) {

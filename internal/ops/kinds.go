@@ -70,7 +70,8 @@ func (c *Client) discover(ctx context.Context) error {
 		for _, version := range group.Versions {
 			resources := served[version.GroupVersion]
 			for _, r := range resources {
-				if r.Group, r.Version = group.Name, version.Version; !strings.Contains(r.Name, "/") {
+				r.Group, r.Version = group.Name, version.Version
+				if !strings.Contains(r.Name, "/") {
 					scalable := slices.ContainsFunc(resources, func(sub metav1.APIResource) bool { return sub.Name == r.Name+"/scale" })
 					c.kinds = append(c.kinds, kind{r, scalable})
 				}

@@ -74,10 +74,22 @@ func (s *state) obstacle() *Obstacle {
 	if len(found) == 0 {
 		return nil
 	}
-	weight := func(o *Obstacle) int {
-		return slices.Index([]bool{o.hopeless, o.crashes > 0, o.Reason != starting && o.pod != nil, o.pod == nil, true}, true)
+	return slices.MinFunc(found, func(a, b *Obstacle) int { return cmp.Or(a.rank()-b.rank(), int(b.crashes-a.crashes)) })
+}
+
+// rank is lower for an obstacle that tells more.
+func (o *Obstacle) rank() int {
+	switch {
+	case o.hopeless:
+		return 0
+	case o.crashes > 0:
+		return 1
+	case o.pod == nil: // a refusal
+		return 3
+	case o.Reason != starting:
+		return 2
 	}
-	return slices.MinFunc(found, func(a, b *Obstacle) int { return cmp.Or(weight(a)-weight(b), int(b.crashes-a.crashes)) })
+	return 4
 }
 
 // refusal explains why the controller may not create pods.
@@ -138,7 +150,8 @@ func (s *state) quotaObstacle(name string, requested, used, limit corev1.Resourc
 		most, limited := limit[what]
 		lack := need.DeepCopy()
 		lack.Add(have)
-		if lack.Sub(most); limited && lack.Sign() > 0 {
+		lack.Sub(most)
+		if limited && lack.Sign() > 0 {
 			short = append(short, fmt.Sprintf("%s is short by %s (needs %s, %s of %s used)", what, &lack, &need, &have, &most))
 		}
 	}

@@ -41,11 +41,13 @@ func (c *Client) Rollback(ctx context.Context, args []string, o RollbackOptions)
 	case s.Spec.Paused:
 		return fmt.Errorf("%s is paused: run `kubectl rollout resume %[1]s` first", s.ref)
 	case o.ToRevision != 0:
-		if to = s.latest(func(r *revision) bool { return r.number == o.ToRevision }); to == nil && !s.returning() {
+		to = s.latest(func(r *revision) bool { return r.number == o.ToRevision })
+		if to == nil && !s.returning() {
 			return fmt.Errorf("%s has no revision %d: `wherry history %[1]s` lists them", s.ref, o.ToRevision)
 		}
 	case !s.returning():
-		if to = s.lastGood(); to == nil {
+		to = s.lastGood()
+		if to == nil {
 			to = s.latest(func(r *revision) bool { return r != s.current })
 		}
 		if to == nil {
@@ -101,7 +103,8 @@ func (c *Client) restore(ctx context.Context, s *state, to *revision, mark, dry 
 		if s.Kind == "Deployment" {
 			meta.Annotations = restoredAnnotations(meta.Annotations, to.Annotations)
 		}
-		if delete(meta.Annotations, returningTo); mark {
+		delete(meta.Annotations, returningTo)
+		if mark {
 			metav1.SetMetaDataAnnotation(&meta, returningTo, to.Name)
 		}
 		obj.SetAnnotations(meta.Annotations)
@@ -110,7 +113,8 @@ func (c *Client) restore(ctx context.Context, s *state, to *revision, mark, dry 
 	if err != nil {
 		return err
 	}
-	if c.done(dry, "%s rolled back to revision %d", s.ref, to.number); dry {
+	c.done(dry, "%s rolled back to revision %d", s.ref, to.number)
+	if dry {
 		return nil
 	}
 	return c.adoptFields(ctx, s.ref)

@@ -75,7 +75,8 @@ func (c *Client) RollingUpdate(ctx context.Context, o RollingOptions) (err error
 		} else if err != nil {
 			return err
 		}
-		if c.done(o.DryRun, "Update succeeded. Deleting %s", u.Old); o.DryRun {
+		c.done(o.DryRun, "Update succeeded. Deleting %s", u.Old)
+		if o.DryRun {
 			return nil
 		}
 		if err := u.delete(ctx, u.old); err != nil {
@@ -147,16 +148,19 @@ func (u *update) shift(ctx context.Context, source, target *object, total, desir
 			}
 		}
 		var moved bool
-		switch added = false; {
+		added = false
+		switch {
 		case step.to != to:
-			if moved, err = u.resize(ctx, target, step.to); moved && (from == 0 || step.to < to) {
+			moved, err = u.resize(ctx, target, step.to)
+			if moved && (from == 0 || step.to < to) {
 				u.done(u.DryRun, "Resizing %s replicas: %d -> %d", b, to, step.to)
 			}
 			added = moved && from > 0
 		case step.from == from:
 			return nil
 		default:
-			if moved, err = u.resize(ctx, source, step.from); moved && from+to > total {
+			moved, err = u.resize(ctx, source, step.from)
+			if moved && from+to > total {
 				u.done(u.DryRun, "Updating %s replicas: %d, %s replicas: %d", a, step.from, b, to)
 			} else if moved {
 				u.done(u.DryRun, "Stopping %s replicas: %d -> 0", a, from)
@@ -282,7 +286,8 @@ func (u *update) rollBack(ctx context.Context) error {
 	if err := u.shift(ctx, u.next, u.old, total, total); err != nil {
 		return err
 	}
-	if u.done(u.DryRun, "Rollback succeeded. Deleting %s", u.next.GetName()); u.DryRun {
+	u.done(u.DryRun, "Rollback succeeded. Deleting %s", u.next.GetName())
+	if u.DryRun {
 		return nil
 	}
 	return u.delete(ctx, u.next)

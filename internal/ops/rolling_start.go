@@ -86,7 +86,8 @@ func (u *update) candidates(ctx context.Context) ([]kind, error) {
 		if err != nil {
 			return nil, err
 		}
-		if u.New = cmp.Or(u.New, items[0].name); u.New != items[0].name {
+		u.New = cmp.Or(u.New, items[0].name)
+		if u.New != items[0].name {
 			return nil, fmt.Errorf("%s: the file is for %s, not %s: leave the second name out", items[0].Position("metadata.name"), items[0].name, u.New)
 		}
 		if u.New == u.Old {
@@ -243,7 +244,8 @@ func (u *update) resume(ctx context.Context) error {
 	if desired < 0 {
 		return fmt.Errorf("%s has no readable %s: set it to the number of pods that you want", label(u.next), desiredReplicas)
 	}
-	if u.done(u.DryRun, "Continuing update with existing controller %s.", name); u.old == nil {
+	u.done(u.DryRun, "Continuing update with existing controller %s.", name)
+	if u.old == nil {
 		if u.DryRun || size(u.next) == desired || u.next.GetDeletionTimestamp() != nil {
 			return nil
 		}

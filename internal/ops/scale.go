@@ -45,7 +45,8 @@ func (c *Client) Scale(ctx context.Context, args []string, o ScaleOptions) error
 	if err != nil {
 		return err
 	}
-	if c.done(o.DryRun, "%s scaled from %d to %d", r, was, o.Replicas); !o.Wait || o.DryRun {
+	c.done(o.DryRun, "%s scaled from %d to %d", r, was, o.Replicas)
+	if !o.Wait || o.DryRun {
 		return nil
 	}
 	if r.kind.keepsPods() {

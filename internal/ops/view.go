@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -108,7 +107,8 @@ func (m *mirror[T]) keepUp(version string) {
 		if err == nil {
 			err = m.watch(version)
 		}
-		if version = ""; apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		version = ""
+		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 			m.view.cancel(err)
 		}
 		if apierrors.IsNotFound(err) { // the kind itself is gone
@@ -163,7 +163,7 @@ func (m *mirror[T]) all() (items []*T) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, key := range slices.SortedFunc(maps.Keys(m.items), strings.Compare) {
+	for _, key := range slices.Sorted(maps.Keys(m.items)) {
 		items = append(items, m.items[key])
 	}
 	return items
@@ -175,7 +175,11 @@ func until[T any](ctx context.Context, api dynamic.ResourceInterface, name strin
 	defer v.close()
 	m, err := newMirror[T](v, api, named(name))
 	for ; err == nil; err = v.wait(time.Time{}) {
-		if ok, err := holds(append(m.all(), nil)[0]); ok || err != nil {
+		var obj *T
+		if found := m.all(); len(found) > 0 {
+			obj = found[0]
+		}
+		if ok, err := holds(obj); ok || err != nil {
 			return err
 		}
 	}

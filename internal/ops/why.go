@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podresource "k8s.io/component-helpers/resource"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
@@ -71,8 +72,10 @@ func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, e
 	if err != nil {
 		return "", nil, err
 	}
-	if summary = s.summary(); s.Kind == "Job" {
-		if summary = "it has not completed"; s.done() {
+	summary = s.summary()
+	if s.Kind == "Job" {
+		summary = "it has not completed"
+		if s.done() {
 			summary = "it has completed"
 		}
 	}
@@ -159,7 +162,7 @@ func (c *Client) nodeLacks(ctx context.Context, pod *corev1.Pod) (lines []string
 		return nil
 	}
 	need := podresource.PodRequests(pod, podresource.PodResourcesOptions{})
-	need[corev1.ResourcePods] = amounts("pods=1")[corev1.ResourcePods]
+	need[corev1.ResourcePods] = resource.MustParse("1")
 	for i := range nodes.Items[:min(len(nodes.Items), maxListed)] {
 		node := &nodes.Items[i]
 		var lacks []string
@@ -179,7 +182,8 @@ func (c *Client) nodeLacks(ctx context.Context, pod *corev1.Pod) (lines []string
 		for _, name := range slices.Sorted(maps.Keys(need)) {
 			wanted, free := need[name], node.Status.Allocatable[name].DeepCopy()
 			for j := range neighbours.Items {
-				if free.Sub(podresource.PodRequests(&neighbours.Items[j], podresource.PodResourcesOptions{})[name]); name == corev1.ResourcePods {
+				free.Sub(podresource.PodRequests(&neighbours.Items[j], podresource.PodResourcesOptions{})[name])
+				if name == corev1.ResourcePods {
 					free.Sub(wanted)
 				}
 			}

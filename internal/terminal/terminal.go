@@ -105,7 +105,8 @@ func (s *Screen) Draw(lines []Line) {
 		room := width - 1
 		for _, span := range line {
 			var text string
-			if text, room = cut(flatten.Replace(Plain(span.Text)), room); s.colour && span.Colour != 0 && text != "" {
+			text, room = cut(flatten.Replace(Plain(span.Text)), room)
+			if s.colour && span.Colour != 0 && text != "" {
 				text = fmt.Sprintf("\x1b[%dm%s\x1b[0m", span.Colour, text)
 			}
 			b.WriteString(text)

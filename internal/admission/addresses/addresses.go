@@ -121,7 +121,8 @@ func (c claim) assignPorts() error {
 			continue
 		}
 		// One port under two protocols gets one node port.
-		if p.NodePort = byPort[p.Port]; p.NodePort == 0 || uses[use{p.NodePort, p.Protocol}] {
+		p.NodePort = byPort[p.Port]
+		if p.NodePort == 0 || uses[use{p.NodePort, p.Protocol}] {
 			if p.NodePort, err = c.pickPort(taken); err != nil {
 				return err
 			}

@@ -86,7 +86,8 @@ func (p pool) pick(state *store.Snapshot, taken map[uint32]bool) (uint32, bool) 
 	start := band + rand.Uint32N(p.last-band+1)
 	for _, span := range [][2]uint32{{start, p.last}, {band, start - 1}, {p.first, band - 1}} {
 		for n, last := span[0], span[1]; n <= last; n++ {
-			if n = p.firstFree(state, n, last); n <= last && !taken[n] {
+			n = p.firstFree(state, n, last)
+			if n <= last && !taken[n] {
 				return n, true
 			}
 		}

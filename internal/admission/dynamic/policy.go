@@ -166,7 +166,8 @@ func (a *Admitter) act(w *registry.Write, b *binding, found breach) error {
 	err := registry.Forbidden(w, errors.New(message))
 	status := &err.ErrStatus
 	status.Details.Causes = []metav1.StatusCause{{Message: message}}
-	switch status.Reason = cmp.Or(found.reason, metav1.StatusReasonInvalid); status.Reason {
+	status.Reason = cmp.Or(found.reason, metav1.StatusReasonInvalid)
+	switch status.Reason {
 	case metav1.StatusReasonInvalid:
 		status.Code = http.StatusUnprocessableEntity
 	case metav1.StatusReasonRequestEntityTooLarge:
@@ -188,7 +189,8 @@ func (s *subject) params(kind *registrationv1.ParamKind, ref *registrationv1.Par
 	case !k.Namespaced && namespace != "":
 		return nil, errors.New("paramRef.namespace must not be provided for a cluster-scoped `paramKind`")
 	case k.Namespaced:
-		if namespace = cmp.Or(namespace, s.namespace()); namespace == "" {
+		namespace = cmp.Or(namespace, s.namespace())
+		if namespace == "" {
 			return nil, errors.New("cannot use namespaced paramRef in policy binding that matches cluster-scoped resources")
 		}
 	}

@@ -53,7 +53,8 @@ func (l *Ledger) Enforce(tx *store.Tx, w *registry.Write) error {
 		used := q.Status.Used
 		if c.quota != q {
 			c = counted{q, l.clock.Now()}
-			if used = Count(tx, q, c.asOf); Equal(used, q.Status.Used) {
+			used = Count(tx, q, c.asOf)
+			if Equal(used, q.Status.Used) {
 				l.counts[key] = c
 			}
 		}

@@ -26,7 +26,8 @@ func inScope(obj kinds.Object, r corev1.ScopedResourceSelectorRequirement) bool 
 		if modifying := claim.Status.ModifyVolumeStatus; modifying != nil {
 			classes = append(classes, modifying.TargetVolumeAttributesClassName)
 		}
-		if classes = slices.DeleteFunc(classes, func(class string) bool { return class == "" }); len(classes) == 0 {
+		classes = slices.DeleteFunc(classes, func(class string) bool { return class == "" })
+		if len(classes) == 0 {
 			return selects(r, "")
 		}
 		return slices.ContainsFunc(classes, func(class string) bool { return selects(r, class) })

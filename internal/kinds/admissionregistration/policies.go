@@ -106,8 +106,11 @@ func validateScope(f check.Field, s *admissionv1.ValidatingAdmissionPolicySpec, 
 	}
 	if s.MatchConstraints == nil {
 		f.At("matchConstraints").Required("")
-	} else if validateMatchResources(f.At("matchConstraints"), s.MatchConstraints); len(s.MatchConstraints.ResourceRules) == 0 {
-		f.At("matchConstraints.resourceRules").Required("")
+	} else {
+		validateMatchResources(f.At("matchConstraints"), s.MatchConstraints)
+		if len(s.MatchConstraints.ResourceRules) == 0 {
+			f.At("matchConstraints.resourceRules").Required("")
+		}
 	}
 	scope := &expression.Scope{Params: s.ParamKind != nil}
 	validateMatchConditions(f.At("matchConditions"), s.MatchConditions, scope)

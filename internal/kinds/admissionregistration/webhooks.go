@@ -160,14 +160,16 @@ func validateMatchConditions(f check.Field, conditions []admissionv1.MatchCondit
 	var names check.Seen[string]
 	for f, c := range check.Each(f, conditions) {
 		validateExpression(f.At("expression"), scope, expression.Condition, c.Expression)
-		if f.At("name").Require(c.Name, check.QualifiedName); c.Name != "" {
+		f.At("name").Require(c.Name, check.QualifiedName)
+		if c.Name != "" {
 			names.Unique(f.At("name"), c.Name)
 		}
 	}
 }
 
 func validateExpression(f check.Field, scope *expression.Scope, role expression.Role, text string) {
-	if text = strings.TrimSpace(text); f.Present(text) {
+	text = strings.TrimSpace(text)
+	if f.Present(text) {
 		if err := scope.Check(role, text); err != nil {
 			f.Invalid(text, err.Error())
 		}

@@ -38,9 +38,10 @@ func workload(name, short string, columns ...string) kinds.Info {
 
 // validateSelector checks a workload's selector, and returns it unless it is malformed.
 func validateSelector(f check.Field, s *metav1.LabelSelector, noun string) labels.Selector {
+	f.Selector(s)
 	if s == nil {
 		f.Required("")
-	} else if f.Selector(s); len(s.MatchLabels)+len(s.MatchExpressions) == 0 {
+	} else if len(s.MatchLabels)+len(s.MatchExpressions) == 0 {
 		f.Invalid(s, "empty selector is invalid for "+noun)
 	}
 	selector, err := metav1.LabelSelectorAsSelector(s)

@@ -132,7 +132,8 @@ func validateStatefulStrategy(f check.Field, s *appsv1.StatefulSetUpdateStrategy
 	default:
 		check.OptionalNonNegative(f.At("rollingUpdate.partition"), rolling.Partition)
 		f = f.At("rollingUpdate.maxUnavailable")
-		if f.CountOrShare(*rolling.MaxUnavailable); check.IsZero(*rolling.MaxUnavailable) {
+		f.CountOrShare(*rolling.MaxUnavailable)
+		if check.IsZero(*rolling.MaxUnavailable) {
 			f.Invalid(*rolling.MaxUnavailable, "cannot be 0")
 		}
 	}

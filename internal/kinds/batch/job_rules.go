@@ -276,7 +276,8 @@ func replaced(old, t *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	s := &out.Spec
 	s.NodeSelector, s.Tolerations, s.SchedulingGates = t.Spec.NodeSelector, t.Spec.Tolerations, t.Spec.SchedulingGates
 	affinity, wanted := ptr.Deref(s.Affinity, corev1.Affinity{}), ptr.Deref(t.Spec.Affinity, corev1.Affinity{})
-	if affinity.NodeAffinity = wanted.NodeAffinity; check.Equal(affinity, wanted) {
+	affinity.NodeAffinity = wanted.NodeAffinity
+	if check.Equal(affinity, wanted) {
 		s.Affinity = t.Spec.Affinity
 	}
 	for i := range min(len(s.Containers), len(t.Spec.Containers)) {

@@ -143,7 +143,8 @@ func validateStatus(f check.Field, r, old *request) {
 		} else {
 			check.RequiredOneOf(f.At("status"), c.Status, corev1.ConditionFalse, corev1.ConditionTrue, corev1.ConditionUnknown)
 		}
-		if seen.Unique(f.At("type"), c.Type); isDecision(*c) && seen.Has(approved) && seen.Has(denied) {
+		seen.Unique(f.At("type"), c.Type)
+		if isDecision(*c) && seen.Has(approved) && seen.Has(denied) {
 			f.At("type").Invalid(c.Type, "Approved and Denied conditions are mutually exclusive")
 		}
 	}

@@ -35,7 +35,8 @@ type report struct {
 // runs again with them only if it found a fault. It must have no side effects.
 func Run(validate func(Field)) field.ErrorList {
 	r := &report{}
-	if validate(Field{report: r}); len(r.errs) == 0 {
+	validate(Field{report: r})
+	if len(r.errs) == 0 {
 		return nil
 	}
 	*r = report{named: true}

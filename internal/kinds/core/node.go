@@ -98,7 +98,8 @@ func nodeRow(n *corev1.Node, now time.Time) []any {
 	status := "Unknown"
 	for _, c := range n.Status.Conditions {
 		if c.Type == corev1.NodeReady {
-			if status = "NotReady"; c.Status == corev1.ConditionTrue {
+			status = "NotReady"
+			if c.Status == corev1.ConditionTrue {
 				status = "Ready"
 			}
 		}

@@ -105,7 +105,8 @@ func validateTolerationsUpdate(f check.Field, tolerations, old []corev1.Tolerati
 		kept[t] = true
 	}
 	for _, t := range old {
-		if t.TolerationSeconds = nil; !kept[t] {
+		t.TolerationSeconds = nil
+		if !kept[t] {
 			f.Forbidden("existing toleration can not be modified except its tolerationSeconds")
 			return
 		}
@@ -138,7 +139,8 @@ func undoNarrowing(spec check.Field, s, was *corev1.PodSpec) {
 	if affinity.NodeAffinity == nil && oldAffinity.NodeAffinity == nil {
 		return
 	}
-	if affinity.NodeAffinity = oldAffinity.NodeAffinity; check.Equal(affinity, oldAffinity) {
+	affinity.NodeAffinity = oldAffinity.NodeAffinity
+	if check.Equal(affinity, oldAffinity) {
 		s.Affinity = was.Affinity
 	}
 }

@@ -71,7 +71,8 @@ func validateReplicationController(f check.Field, c *corev1.ReplicationControlle
 		f.At("selector").Required("")
 	}
 	check.OptionalNonNegative(f.At("replicas"), s.Replicas)
-	if f = f.At("template"); s.Template == nil {
+	f = f.At("template")
+	if s.Template == nil {
 		f.Required("")
 		return
 	}

@@ -136,7 +136,8 @@ func prepareServiceUpdate(svc, old *corev1.Service) {
 
 	// A client that knows only clusterIP sends clusterIPs back as it found them.
 	if s.ClusterIP != "" && len(s.ClusterIPs) == 0 || s.ClusterIP != was.ClusterIP && slices.Equal(s.ClusterIPs, was.ClusterIPs) {
-		if s.ClusterIPs = nil; s.ClusterIP != "" {
+		s.ClusterIPs = nil
+		if s.ClusterIP != "" {
 			s.ClusterIPs = []string{s.ClusterIP}
 		}
 	}

@@ -11,7 +11,8 @@ import (
 
 // validateNewService adds that protocols share a node port only if they share the port too.
 func validateNewService(f check.Field, svc *corev1.Service) {
-	if validateService(f, svc); f.Faults() > 0 {
+	validateService(f, svc)
+	if f.Faults() > 0 {
 		return
 	}
 	serves := map[int32]int32{}
@@ -27,10 +28,12 @@ func validateService(f check.Field, svc *corev1.Service) {
 	// Upstream settles the address families first, and stops if it cannot.
 	s, spec := &svc.Spec, f.At("spec")
 	if !isExternalName(s) {
-		if validateAddresses(spec, s); f.Faults() > 0 {
+		validateAddresses(spec, s)
+		if f.Faults() > 0 {
 			return
 		}
-		if validateSingleStack(spec, s); f.Faults() > 0 {
+		validateSingleStack(spec, s)
+		if f.Faults() > 0 {
 			return
 		}
 	}
@@ -232,7 +235,8 @@ func validateServiceUpdate(f check.Field, svc, old *corev1.Service) {
 	const fixed = "may not change once set"
 	s, was, spec := &svc.Spec, &old.Spec, f.At("spec")
 	if !isExternalName(s) {
-		if validateAddresses(spec, s); f.Faults() > 0 {
+		validateAddresses(spec, s)
+		if f.Faults() > 0 {
 			return
 		}
 	}

@@ -106,7 +106,8 @@ func validateClaimStatus(f check.Field, c, _ *corev1.PersistentVolumeClaim) {
 		f.At("capacity").Key(string(name)).NonNegativeQuantity(q)
 	}
 	resourceName := func(f check.Field, name corev1.ResourceName) {
-		if f.Is(string(name), check.QualifiedName); len(check.QualifiedName(string(name))) == 0 && check.IsNativeResource(name) {
+		f.Is(string(name), check.QualifiedName)
+		if len(check.QualifiedName(string(name))) == 0 && check.IsNativeResource(name) {
 			check.OneOf(f, name, corev1.ResourceStorage)
 		}
 	}

@@ -183,7 +183,8 @@ func validateLevel(f check.Field, l *flowcontrolv1.PriorityLevelConfiguration) {
 		return
 	}
 	f.ForbidIf("exempt", s.Exempt != nil, "must be nil if the type is Limited")
-	if f = f.At("limited"); s.Limited == nil {
+	f = f.At("limited")
+	if s.Limited == nil {
 		f.Required("must not be empty when type is Limited")
 		return
 	}

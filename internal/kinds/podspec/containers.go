@@ -92,7 +92,8 @@ func forbidLifecycle(f check.Field, c *corev1.Container, why string) {
 func validatePorts(f check.Field, ports []corev1.ContainerPort) {
 	var names check.Seen[string]
 	for f, port := range check.Each(f, ports) {
-		if f.At("name").Optional(port.Name, check.PortName); port.Name != "" && len(check.PortName(port.Name)) == 0 {
+		f.At("name").Optional(port.Name, check.PortName)
+		if port.Name != "" && len(check.PortName(port.Name)) == 0 {
 			names.Unique(f.At("name"), port.Name)
 		}
 		if port.ContainerPort == 0 {
@@ -226,11 +227,13 @@ func (p pod) validateMounts(f check.Field, c *corev1.Container) {
 	}
 	mounts := f.At("volumeMounts")
 	for f, m := range check.Each(mounts, c.VolumeMounts) {
-		if f.At("name").Present(m.Name); p.volumes[m.Name] == nil {
+		f.At("name").Present(m.Name)
+		if p.volumes[m.Name] == nil {
 			f.At("name").NotFound(m.Name)
 		}
 		mountNames.Add(m.Name)
-		if f.At("mountPath").Present(m.MountPath); !mountPaths.Add(m.MountPath) {
+		f.At("mountPath").Present(m.MountPath)
+		if !mountPaths.Add(m.MountPath) {
 			f.At("mountPath").Invalid(m.MountPath, "must be unique")
 		}
 		if deviceNames.Has(m.Name) {
@@ -248,7 +251,8 @@ func (p pod) validateMounts(f check.Field, c *corev1.Container) {
 	var names, paths check.Seen[string]
 	for f, d := range check.Each(f.At("volumeDevices"), c.VolumeDevices) {
 		name, path := f.At("name"), f.At("devicePath")
-		if name.Present(d.Name); !names.Add(d.Name) {
+		name.Present(d.Name)
+		if !names.Add(d.Name) {
 			name.Invalid(d.Name, "must be unique")
 		}
 		if v := p.volumes[d.Name]; v == nil {
@@ -256,7 +260,8 @@ func (p pod) validateMounts(f check.Field, c *corev1.Container) {
 		} else if v.PersistentVolumeClaim == nil && v.Ephemeral == nil {
 			name.Invalid(d.Name, "can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode")
 		}
-		if path.Present(d.DevicePath); !paths.Add(d.DevicePath) {
+		path.Present(d.DevicePath)
+		if !paths.Add(d.DevicePath) {
 			path.Invalid(d.DevicePath, "must be unique")
 		}
 		if len(check.NoBacksteps(d.DevicePath)) > 0 {

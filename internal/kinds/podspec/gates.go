@@ -37,7 +37,8 @@ func dropGatedInContainer(c *corev1.Container) {
 		}
 	}
 	if l := c.Lifecycle; l != nil && l.StopSignal != nil {
-		if l.StopSignal = nil; *l == (corev1.Lifecycle{}) {
+		l.StopSignal = nil
+		if *l == (corev1.Lifecycle{}) {
 			fill.Drop(&c.Lifecycle)
 		}
 	}

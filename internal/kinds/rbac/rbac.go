@@ -101,7 +101,8 @@ func declareBinding[L runtime.Object, T kinds.Object](name string, of func(T) bi
 		Validate: check.Object(func(f check.Field, obj T) { of(obj).validate(f) }),
 		ValidateUpdate: check.Update(func(f check.Field, obj, old T) {
 			b := of(obj)
-			if b.validate(f); *b.role != *of(old).role {
+			b.validate(f)
+			if *b.role != *of(old).role {
 				f.At("roleRef").Invalid(b.role, "cannot change roleRef")
 			}
 		}),

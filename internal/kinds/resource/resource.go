@@ -96,7 +96,8 @@ func claimTemplate() *kinds.Kind {
 
 func defaultClaim(s *resourcev1.ResourceClaimSpec) {
 	count := func(mode *resourcev1.DeviceAllocationMode, n *int64) {
-		if fill.Zero(mode, resourcev1.DeviceAllocationModeExactCount); *mode == resourcev1.DeviceAllocationModeExactCount {
+		fill.Zero(mode, resourcev1.DeviceAllocationModeExactCount)
+		if *mode == resourcev1.DeviceAllocationModeExactCount {
 			fill.Zero(n, 1)
 		}
 	}
@@ -156,7 +157,8 @@ func validateSelectors(f check.Field, selectors []resourcev1.DeviceSelector) {
 }
 
 func validateConfig(f check.Field, c *resourcev1.OpaqueDeviceConfiguration) {
-	if f = f.At("opaque"); c == nil {
+	f = f.At("opaque")
+	if c == nil {
 		f.Required("")
 		return
 	}

@@ -32,7 +32,8 @@ func (s *Server) forward(ctx context.Context, network string, query *dns.Msg) *d
 		if err != nil {
 			continue
 		}
-		if answer = got; got.Rcode != dns.RcodeServerFailure && got.Rcode != dns.RcodeRefused {
+		answer = got
+		if got.Rcode != dns.RcodeServerFailure && got.Rcode != dns.RcodeRefused {
 			break
 		}
 	}

@@ -206,7 +206,8 @@ func (s *Store) Remove(ref string) error {
 	return s.edit(func(images []Image) ([]Image, error) {
 		i := indexOf(images, ref)
 		if r, err := parse(ref); i >= 0 && err == nil && slices.Contains(images[i].Names, canonical(r)) {
-			if images[i].Names = without(images[i].Names, canonical(r)); slices.ContainsFunc(images[i].Names, IsTag) {
+			images[i].Names = without(images[i].Names, canonical(r))
+			if slices.ContainsFunc(images[i].Names, IsTag) {
 				return images, nil
 			}
 		}

@@ -86,7 +86,8 @@ func (s *Server) Run(ctx context.Context) {
 		r := s.current()
 		plain.set(ctx, r.ingresses > 0)
 		secure.set(ctx, len(r.certificates) > 0)
-		if retry = nil; plain.blocked || secure.blocked {
+		retry = nil
+		if plain.blocked || secure.blocked {
 			retry = time.After(listenRetry)
 		}
 	}

@@ -136,7 +136,8 @@ func (r *routes) addCertificate(state *store.Snapshot, namespace string, t netwo
 			log.Warn("an Ingress's Secret needs a PEM certificate in tls.crt and its key in tls.key", "namespace", namespace, "secret", secret.Name)
 		}
 	}
-	if r.parsed[secret] = certificate; certificate == nil {
+	r.parsed[secret] = certificate
+	if certificate == nil {
 		return
 	}
 	hosts := t.Hosts

@@ -111,7 +111,8 @@ func (c cgroups) resources(r corev1.ResourceRequirements) *specs.LinuxResources 
 		out.CPU.Quota, out.CPU.Period = new(max(limit*cpuPeriod/1000, minQuota)), new(uint64(cpuPeriod))
 	}
 	if limit := r.Limits.Memory().Value(); limit > 0 {
-		if out.Memory = (&specs.LinuxMemory{Limit: &limit}); c.swap {
+		out.Memory = (&specs.LinuxMemory{Limit: &limit})
+		if c.swap {
 			out.Memory.Swap = &limit // memory and swap together
 		}
 		if c.unified {
@@ -178,7 +179,8 @@ func (c cgroups) hierarchies() []string {
 func (c cgroups) shelter(pid int) {
 	for _, dir := range c.hierarchies() {
 		if base := filepath.Base(dir); c.unified || base == "systemd" || base == "unified" {
-			if dir = filepath.Join(dir, c.root, "supervisor"); os.MkdirAll(dir, 0o755) == nil {
+			dir = filepath.Join(dir, c.root, "supervisor")
+			if os.MkdirAll(dir, 0o755) == nil {
 				_ = os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0)
 			}
 		}

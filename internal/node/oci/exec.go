@@ -40,7 +40,8 @@ func (r *Runtime) Exec(ctx context.Context, uid types.UID, name string, command 
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	processFile, pidFile, logFile := filepath.Join(dir, "process.json"), filepath.Join(dir, "pid"), filepath.Join(dir, "log")
-	if spec.Process.Args, spec.Process.Terminal = command, s.TTY; s.TTY {
+	spec.Process.Args, spec.Process.Terminal = command, s.TTY
+	if s.TTY {
 		spec.Process.Env = mergeEnv([]string{"TERM=xterm"}, spec.Process.Env)
 	}
 	if err := writeJSON(processFile, spec.Process); err != nil {
@@ -108,7 +109,8 @@ func runOnTerminal(cmd *exec.Cmd, s node.Streams) error {
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setctty = slave, slave, slave, true
 	err = cmd.Start()
-	if _ = slave.Close(); err != nil {
+	_ = slave.Close()
+	if err != nil {
 		return err
 	}
 	if s.Stdin != nil {
@@ -182,7 +184,8 @@ func (r *Runtime) Attach(ctx context.Context, uid types.UID, name string, s node
 	defer context.AfterFunc(ctx, leave)()
 	if s.Stdin != nil {
 		go func() {
-			if _, _ = io.Copy(attachment, s.Stdin); record.StdinOnce {
+			_, _ = io.Copy(attachment, s.Stdin)
+			if record.StdinOnce {
 				_ = attachment.CloseStdin()
 			} else {
 				leave()

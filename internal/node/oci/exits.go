@@ -206,7 +206,8 @@ func readEnd(path string, limit int64) []byte {
 type textSink []byte
 
 func (t *textSink) Line(_ time.Time, text []byte, partial bool) error {
-	if *t = append(*t, text...); !partial {
+	*t = append(*t, text...)
+	if !partial {
 		*t = append(*t, '\n')
 	}
 	return nil

@@ -77,7 +77,8 @@ func copyLog(ctx context.Context, dir string, tail int64, watch *dirWatch, out n
 		case watch == nil:
 			return nil
 		default:
-			if out.Flush(); !watch.next() {
+			out.Flush()
+			if !watch.next() {
 				watch = nil // one more pass, for the last lines
 			}
 		}

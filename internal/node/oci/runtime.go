@@ -189,7 +189,8 @@ func (r *Runtime) Inspect(uid types.UID) (s node.Sandbox) {
 	if p == nil {
 		return s
 	}
-	if s.Up = p.sandbox.ID != ""; p.sandbox.IP.IsValid() {
+	s.Up = p.sandbox.ID != ""
+	if p.sandbox.IP.IsValid() {
 		s.IP = p.sandbox.IP.String()
 	}
 	for name, c := range p.containers {

@@ -119,7 +119,8 @@ func (r *Runtime) Inspect(uid types.UID) (s node.Sandbox) {
 				p.end(run, p.codes[run.Container], run.EndsAt)
 			}
 		}
-		if s = (node.Sandbox{Up: p.up, Runs: p.runs}); p.address.IsValid() {
+		s = (node.Sandbox{Up: p.up, Runs: p.runs})
+		if p.address.IsValid() {
 			s.IP = p.address.String()
 		}
 	})
@@ -252,7 +253,8 @@ func (p *pod) put(run *node.Run) {
 
 func (p *pod) begin(run *node.Run, b Behaviour) {
 	delete(p.codes, run.Container)
-	if run.Unready = b.Unready; b.Exit {
+	run.Unready = b.Unready
+	if b.Exit {
 		run.EndsAt = run.StartedAt.Add(b.After)
 	}
 	if b.ExitCode != 0 {

@@ -106,7 +106,8 @@ func (w *logWriter) write(stream string, unfinished, data []byte) (rest []byte) 
 	var out []byte
 	for {
 		line, after, whole := bytes.Cut(data, []byte("\n"))
-		if r.Partial = len(line) > maxRecord; r.Partial {
+		r.Partial = len(line) > maxRecord
+		if r.Partial {
 			line, after = data[:maxRecord], data[maxRecord:]
 		} else if !whole {
 			break

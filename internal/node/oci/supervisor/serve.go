@@ -123,7 +123,8 @@ func (s *server) find(dir string) *container {
 	if c == nil {
 		return nil
 	}
-	if <-c.begun; c.wait == nil {
+	<-c.begun
+	if c.wait == nil {
 		return nil
 	}
 	return c
@@ -148,7 +149,8 @@ func (s *server) track(dir string, begin func(*container) error) reply {
 			s.update(func() { delete(s.containers, dir) })
 		}
 	}
-	if <-c.begun; c.err != nil {
+	<-c.begun
+	if c.err != nil {
 		return reply{Error: c.err.Error()}
 	}
 	return reply{State: c.current()}
