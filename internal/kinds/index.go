@@ -94,13 +94,21 @@ func appendServiceTerms(terms []store.Term, svc *corev1.Service) []store.Term {
 	if ip, err := netip.ParseAddr(svc.Spec.ClusterIP); err == nil {
 		terms = append(terms, WithClusterIP(ip))
 	}
+	for _, port := range NodePorts(svc) {
+		terms = append(terms, WithNodePort(port))
+	}
+	return terms
+}
+
+// NodePorts returns the node ports that a Service holds, that of its health check too.
+func NodePorts(svc *corev1.Service) (ports []uint32) {
 	for _, p := range svc.Spec.Ports {
 		if p.NodePort != 0 {
-			terms = append(terms, WithNodePort(uint32(p.NodePort)))
+			ports = append(ports, uint32(p.NodePort))
 		}
 	}
 	if p := svc.Spec.HealthCheckNodePort; p != 0 {
-		terms = append(terms, WithNodePort(uint32(p)))
+		ports = append(ports, uint32(p))
 	}
-	return terms
+	return ports
 }

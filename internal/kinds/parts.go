@@ -1,12 +1,13 @@
 package kinds
 
 import (
-	"bytes"
 	"maps"
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/wherry-k8s/wherry/internal/kinds/check"
 )
 
 // part is a top-level field, by its Go and its JSON name.
@@ -49,7 +50,7 @@ func partEqual(a, b Object, p part) bool {
 		return true
 	}
 	// Equal encodings settle the usual case far sooner than reflection does.
-	if m, ok := x.Addr().Interface().(message); ok && sameEncoding(m, y.Addr().Interface().(message)) {
+	if m, ok := x.Addr().Interface().(message); ok && check.SameEncoding(m, y.Addr().Interface().(message)) {
 		return true
 	}
 	return equality.Semantic.DeepEqual(x.Addr().Interface(), y.Addr().Interface())
@@ -62,19 +63,10 @@ type message interface {
 	Unmarshal([]byte) error
 }
 
-func sameEncoding(a, b message) bool {
-	if a.Size() != b.Size() {
-		return false
-	}
-	x, errX := a.Marshal()
-	y, errY := b.Marshal()
-	return errX == nil && errY == nil && bytes.Equal(x, y)
-}
-
 // Equal reports whether two objects of one kind would be stored the same.
 func Equal(a, b Object) bool {
 	if m, ok := a.(message); ok {
-		return sameEncoding(m, b.(message))
+		return check.SameEncoding(m, b.(message))
 	}
 	return reflect.DeepEqual(a, b)
 }

@@ -141,25 +141,13 @@ func (c claim) pickPort(taken map[uint32]bool) (int32, error) {
 	}
 	// In a full range, the Service can still reuse a port that this write gives up.
 	if old := kinds.Services.Get(c.state, c.key.Namespace, c.key.Name); old != nil {
-		for _, port := range nodePorts(old) {
+		for _, port := range kinds.NodePorts(old) {
 			if !taken[port] {
 				return int32(port), nil
 			}
 		}
 	}
 	return 0, fmt.Errorf("failed to allocate a nodePort: range is full: every port in %d-%d is in use", c.ports.first, c.ports.last)
-}
-
-func nodePorts(svc *corev1.Service) (ports []uint32) {
-	for _, p := range svc.Spec.Ports {
-		if p.NodePort != 0 {
-			ports = append(ports, uint32(p.NodePort))
-		}
-	}
-	if p := svc.Spec.HealthCheckNodePort; p != 0 {
-		ports = append(ports, uint32(p))
-	}
-	return ports
 }
 
 // Check refuses ranges that leave out what stored Services hold. The kubernetes
@@ -173,7 +161,7 @@ func (r Ranges) Check(state store.Reader) error {
 				outside = append(outside, fmt.Sprintf("%s has %s", name, ip))
 			}
 		}
-		for _, port := range nodePorts(svc) {
+		for _, port := range kinds.NodePorts(svc) {
 			if !r.ports.contains(port) {
 				outside = append(outside, fmt.Sprintf("%s has node port %d", name, port))
 			}

@@ -12,7 +12,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -80,7 +79,7 @@ func defaultClass[T kinds.Object](classes iter.Seq[T], annotations ...string) *s
 	if newest == nil {
 		return nil
 	}
-	return ptr.To(newest.GetName())
+	return new(newest.GetName())
 }
 
 // recordRequester says who asks for a certificate, whatever the client claimed.

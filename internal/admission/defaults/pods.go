@@ -39,7 +39,7 @@ func tolerateOutage(spec *corev1.PodSpec, taint string) {
 		return (t.Key == taint || t.Key == "") && (t.Effect == corev1.TaintEffectNoExecute || t.Effect == "")
 	}) {
 		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{
-			Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: ptr.To[int64](outageSeconds),
+			Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(outageSeconds)),
 		})
 	}
 }
@@ -74,7 +74,7 @@ func setPriority(state store.Reader, spec *corev1.PodSpec) error {
 	if p := spec.PreemptionPolicy; p != nil && *p != policy {
 		return fmt.Errorf("the string value of PreemptionPolicy (%s) must not be provided in pod spec; priority admission controller computed %s from the given PriorityClass name", *p, policy)
 	}
-	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = class.Name, ptr.To(class.Value), &policy
+	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = class.Name, new(class.Value), &policy
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package dynamic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -160,8 +161,5 @@ func (a *Admitter) Validate(ctx context.Context, w *registry.Write) error {
 		asking.Go(func() { _, refusals[i] = a.ask(ctx, s, c) })
 	}
 	asking.Wait()
-	if i := slices.IndexFunc(refusals, func(err error) bool { return err != nil }); i >= 0 {
-		return refusals[i]
-	}
-	return nil
+	return cmp.Or(refusals...)
 }

@@ -12,8 +12,8 @@ func IsNativeResource(name corev1.ResourceName) bool {
 	return !strings.Contains(string(name), "/") || strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
 }
 
-// IsExtendedResource reports whether name is a third party's resource.
-func IsExtendedResource(name corev1.ResourceName) bool {
+// isExtendedResource reports whether name is a third party's resource.
+func isExtendedResource(name corev1.ResourceName) bool {
 	return !IsNativeResource(name) && !strings.HasPrefix(string(name), corev1.DefaultResourceRequestsPrefix) &&
 		len(QualifiedName(corev1.DefaultResourceRequestsPrefix+string(name))) == 0
 }
@@ -68,7 +68,7 @@ func ContainerResourceName(s string) []string {
 	switch name := corev1.ResourceName(s); {
 	case !strings.Contains(s, "/") && !isContainerResource(name):
 		msgs = append(msgs, "must be a standard resource for containers")
-	case !IsNativeResource(name) && !IsExtendedResource(name):
+	case !IsNativeResource(name) && !isExtendedResource(name):
 		msgs = append(msgs, "doesn't follow extended resource name standard")
 	}
 	return msgs
@@ -100,7 +100,7 @@ func (f Field) PositiveQuantity(q resource.Quantity) {
 // Amount checks a quantity of the named resource.
 func (f Field) Amount(name corev1.ResourceName, q resource.Quantity) {
 	f.NonNegativeQuantity(q)
-	if (isObjectCount(name) || IsExtendedResource(name)) && q.MilliValue()%1000 != 0 {
+	if (isObjectCount(name) || isExtendedResource(name)) && q.MilliValue()%1000 != 0 {
 		f.Invalid(q.String(), "must be an integer")
 	}
 }

@@ -2,7 +2,6 @@ package check
 
 import (
 	"bytes"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -140,89 +139,17 @@ func Immutable[T any](f Field, value, old T) {
 	}
 }
 
-// A Seen is the values that a list has had so far. Its zero value is empty.
-// Short lists, which most are, cost no allocation.
-type Seen[T comparable] struct {
-	n    int
-	few  [8]T
-	more map[T]struct{}
-}
-
-// Has reports whether v was added.
-func (s *Seen[T]) Has(v T) bool {
-	_, ok := s.more[v]
-	return ok || slices.Contains(s.few[:s.n], v)
-}
-
-// Add records v, and reports whether it is new.
-func (s *Seen[T]) Add(v T) bool {
-	switch {
-	case s.Has(v):
-		return false
-	case s.n < len(s.few):
-		s.few[s.n] = v
-		s.n++
-	case s.more == nil:
-		s.more = map[T]struct{}{v: {}}
-	default:
-		s.more[v] = struct{}{}
-	}
-	return true
-}
-
-// Unique records v, and reports it as a duplicate at f unless it is new.
-func (s *Seen[T]) Unique(f Field, v T) {
-	if !s.Add(v) {
-		f.Duplicate(v)
-	}
-}
-
-// A Union tracks a struct of which exactly one member may be set.
-type Union struct {
-	f    Field
-	noun string
-	set  bool
-}
-
-// Union starts on the members of f, each of which is a type of noun.
-func (f Field) Union(noun string) Union { return Union{f: f, noun: noun} }
-
-// Member validates the member of u with the given name, if it is set and is
-// the first that is. Later ones are forbidden. validate may be nil.
-func Member[T any](u *Union, name string, value *T, validate func(Field, *T)) {
-	switch {
-	case value == nil:
-	case u.set:
-		u.f.At(name).Forbidden(fmt.Sprintf("may not specify more than 1 %s type", u.noun))
-	default:
-		u.set = true
-		if validate != nil {
-			validate(u.f.At(name), value)
-		}
-	}
-}
-
-// Require reports a union with no member.
-func (u *Union) Require() {
-	if !u.set {
-		u.f.Required(fmt.Sprintf("must specify a %s type", u.noun))
-	}
-}
-
-// Count returns how many of the conditions hold.
-func Count(conditions ...bool) int {
-	n := 0
-	for _, c := range conditions {
-		if c {
-			n++
-		}
-	}
-	return n
+type message interface {
+	Size() int
+	Marshal() ([]byte, error)
 }
 
 // SameEncoding is a quick test for the usual case in which an update leaves a
 // large part alone. Parts for which it is false may still be [Equal].
-func SameEncoding[T interface{ Marshal() ([]byte, error) }](a, b T) bool {
+func SameEncoding[T message](a, b T) bool {
+	if a.Size() != b.Size() {
+		return false
+	}
 	x, errX := a.Marshal()
 	y, errY := b.Marshal()
 	return errX == nil && errY == nil && bytes.Equal(x, y)

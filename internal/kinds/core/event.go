@@ -42,7 +42,7 @@ func event() *kinds.Kind {
 }
 
 func eventColumns() []table.Column {
-	name := table.Name
+	name := table.Name()
 	name.Priority = 1
 	return slices.Concat(
 		table.Only("Last Seen", "Type", "Reason", "Object", table.Wide, "Subobject", "Source"),

@@ -178,9 +178,7 @@ func validatePod(f check.Field, p *corev1.Pod) {
 			continue
 		}
 		for f, source := range check.Each(f.At("projected.sources"), v.Projected.Sources) {
-			if source.ServiceAccountToken != nil {
-				f.At("serviceAccountToken").Forbidden("must not be specified when serviceAccountName is not set")
-			}
+			f.ForbidIf("serviceAccountToken", source.ServiceAccountToken != nil, "must not be specified when serviceAccountName is not set")
 		}
 	}
 }
@@ -188,12 +186,8 @@ func validatePod(f check.Field, p *corev1.Pod) {
 func validateNewPod(f check.Field, p *corev1.Pod) {
 	validatePod(f, p)
 	podspec.ValidateProfileAnnotations(f.At("spec"), p.Annotations, &p.Spec)
-	if len(p.Spec.EphemeralContainers) > 0 {
-		f.At("spec.ephemeralContainers").Forbidden("cannot be set on create; use the ephemeralcontainers updates instead")
-	}
-	if p.Spec.NodeName != "" && len(p.Spec.SchedulingGates) > 0 {
-		f.At("spec.nodeName").Forbidden("cannot be set until all schedulingGates have been cleared")
-	}
+	f.ForbidIf("spec.ephemeralContainers", len(p.Spec.EphemeralContainers) > 0, "cannot be set on create; use the ephemeralcontainers updates instead")
+	f.ForbidIf("spec.nodeName", p.Spec.NodeName != "" && len(p.Spec.SchedulingGates) > 0, "cannot be set until all schedulingGates have been cleared")
 }
 
 func podTemplate() *kinds.Kind {

@@ -138,15 +138,9 @@ func validateSingleStack(spec check.Field, s *corev1.ServiceSpec) {
 
 func validateExternalName(spec check.Field, s *corev1.ServiceSpec) {
 	const why = "may not be set for ExternalName services"
-	if len(s.ClusterIPs) > 0 {
-		spec.At("clusterIPs").Forbidden(why)
-	}
-	if len(s.IPFamilies) > 0 {
-		spec.At("ipFamilies").Forbidden(why)
-	}
-	if s.IPFamilyPolicy != nil {
-		spec.At("ipFamilyPolicy").Forbidden(why)
-	}
+	spec.ForbidIf("clusterIPs", len(s.ClusterIPs) > 0, why)
+	spec.ForbidIf("ipFamilies", len(s.IPFamilies) > 0, why)
+	spec.ForbidIf("ipFamilyPolicy", s.IPFamilyPolicy != nil, why)
 	spec.At("externalName").Require(strings.TrimSuffix(s.ExternalName, "."), check.DNSSubdomain)
 }
 
@@ -171,9 +165,7 @@ func validateServicePorts(f check.Field, s *corev1.ServiceSpec) {
 		if p.NodePort == 0 {
 			continue
 		}
-		if s.Type == corev1.ServiceTypeClusterIP {
-			f.At("nodePort").Forbidden("may not be used when `type` is 'ClusterIP'")
-		}
+		f.ForbidIf("nodePort", s.Type == corev1.ServiceTypeClusterIP, "may not be used when `type` is 'ClusterIP'")
 		if !nodePorts.Add(corev1.ServicePort{Protocol: p.Protocol, NodePort: p.NodePort}) {
 			f.At("nodePort").Duplicate(p.NodePort)
 		}
@@ -206,12 +198,8 @@ func validateLoadBalancer(f check.Field, svc *corev1.Service) {
 		spec.At("loadBalancerClass").IfSet(s.LoadBalancerClass, check.QualifiedName)
 		return
 	}
-	if s.AllocateLoadBalancerNodePorts != nil {
-		spec.At("allocateLoadBalancerNodePorts").Forbidden(only)
-	}
-	if s.LoadBalancerClass != nil {
-		spec.At("loadBalancerClass").Forbidden(only)
-	}
+	spec.ForbidIf("allocateLoadBalancerNodePorts", s.AllocateLoadBalancerNodePorts != nil, only)
+	spec.ForbidIf("loadBalancerClass", s.LoadBalancerClass != nil, only)
 }
 
 func validateTraffic(spec check.Field, s *corev1.ServiceSpec) {
@@ -250,9 +238,7 @@ func validateServiceUpdate(f check.Field, svc, old *corev1.Service) {
 	if isLoadBalancer(s) && isLoadBalancer(was) && !ptr.Equal(s.LoadBalancerClass, was.LoadBalancerClass) {
 		spec.At("loadBalancerClass").Invalid(s.LoadBalancerClass, fixed)
 	}
-	if hasHealthCheck(s) && hasHealthCheck(was) && s.HealthCheckNodePort != was.HealthCheckNodePort {
-		spec.At("healthCheckNodePort").Forbidden("field is immutable")
-	}
+	spec.ForbidIf("healthCheckNodePort", hasHealthCheck(s) && hasHealthCheck(was) && s.HealthCheckNodePort != was.HealthCheckNodePort, "field is immutable")
 }
 
 func validateServiceStatus(f check.Field, svc, _ *corev1.Service) {

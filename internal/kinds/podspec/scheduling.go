@@ -11,7 +11,7 @@ func (p pod) validateScheduling(f check.Field) {
 	f.At("nodeSelector").Labels(p.NodeSelector)
 	f.At("nodeName").Optional(p.NodeName, check.DNSSubdomain)
 	if a := p.Affinity; a != nil {
-		ValidateNodeAffinity(f.At("affinity.nodeAffinity"), a.NodeAffinity)
+		validateNodeAffinity(f.At("affinity.nodeAffinity"), a.NodeAffinity)
 		validatePodAffinity(f.At("affinity.podAffinity"), a.PodAffinity)
 		validatePodAffinity(f.At("affinity.podAntiAffinity"), (*corev1.PodAffinity)(a.PodAntiAffinity))
 	}
@@ -33,8 +33,8 @@ func ValidatePreemptionPolicy(f check.Field, policy *corev1.PreemptionPolicy) {
 	}
 }
 
-// ValidateNodeAffinity checks an affinity, which may be nil.
-func ValidateNodeAffinity(f check.Field, a *corev1.NodeAffinity) {
+// validateNodeAffinity checks an affinity, which may be nil.
+func validateNodeAffinity(f check.Field, a *corev1.NodeAffinity) {
 	if a == nil {
 		return
 	}

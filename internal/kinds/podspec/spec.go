@@ -33,9 +33,7 @@ func ValidateTemplate(f check.Field, t *corev1.PodTemplateSpec) {
 	validateAnnotations(f.At("annotations"), t.Annotations, &t.Spec)
 	validateSpec(f.At("spec"), &t.Spec, "")
 	ValidateProfileAnnotations(f.At("spec"), t.Annotations, &t.Spec)
-	if len(t.Spec.EphemeralContainers) > 0 {
-		f.At("spec.ephemeralContainers").Forbidden("ephemeral containers not allowed in pod template")
-	}
+	f.ForbidIf("spec.ephemeralContainers", len(t.Spec.EphemeralContainers) > 0, "ephemeral containers not allowed in pod template")
 }
 
 // ValidateSelected checks that a workload selects the pods that it makes.
@@ -49,9 +47,7 @@ func ValidateSelected(f check.Field, t *corev1.PodTemplateSpec, selector labels.
 // run until they are deleted.
 func ValidateLongRunning(f check.Field, t *corev1.PodTemplateSpec, kind string) {
 	check.OneOf(f.At("spec.restartPolicy"), t.Spec.RestartPolicy, corev1.RestartPolicyAlways)
-	if t.Spec.ActiveDeadlineSeconds != nil {
-		f.At("spec.activeDeadlineSeconds").Forbidden("activeDeadlineSeconds in " + kind + " is not Supported")
-	}
+	f.ForbidIf("spec.activeDeadlineSeconds", t.Spec.ActiveDeadlineSeconds != nil, "activeDeadlineSeconds in "+kind+" is not Supported")
 }
 
 func validateSpec(f check.Field, s *corev1.PodSpec, name string) {
@@ -170,11 +166,7 @@ func validateDNSConfig(f check.Field, c *corev1.PodDNSConfig) {
 func ValidateEmbeddedMeta(f check.Field, m *metav1.ObjectMeta) {
 	f.At("annotations").Annotations(m.Annotations)
 	f.At("labels").Labels(m.Labels)
-	forbid := func(name string, set bool) {
-		if set {
-			f.At(name).Forbidden("cannot be set")
-		}
-	}
+	forbid := func(name string, set bool) { f.ForbidIf(name, set, "cannot be set") }
 	forbid("name", m.Name != "")
 	forbid("generateName", m.GenerateName != "")
 	forbid("namespace", m.Namespace != "")

@@ -144,7 +144,7 @@ func csiCapacity() *kinds.Kind {
 func volumeAttachment() *kinds.Kind {
 	type attachment = *storagev1.VolumeAttachment
 	columns := table.Columns("Attacher", "PV", "Node", "Attached:boolean", "Age")
-	columns[1].Format = table.Name.Format
+	columns[1].Format = table.Name().Format
 	return kinds.Declare(kinds.Declaration[attachment, *storagev1.VolumeAttachmentList]{
 		Info: kinds.Info{
 			GroupVersion: storagev1.SchemeGroupVersion, Name: "VolumeAttachment", Plural: "volumeattachments", ReturnDeleted: true, RequireVersion: true,

@@ -19,11 +19,11 @@ type Column = metav1.TableColumnDefinition
 // a heading, or has a type after a colon: "Desired:integer". The headings after
 // [Wide] are shown only on request.
 func Columns(headings ...string) []Column {
-	return append([]Column{Name}, Only(headings...)...)
+	return append([]Column{Name()}, Only(headings...)...)
 }
 
-// Name is the column that holds the object's name.
-var Name = Column{Name: "Name", Type: "string", Format: "name"}
+// Name returns the column that holds the object's name.
+func Name() Column { return Column{Name: "Name", Type: "string", Format: "name"} }
 
 // Wide comes before the columns of `kubectl get -o wide`.
 const Wide = "|"

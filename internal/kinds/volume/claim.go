@@ -12,13 +12,13 @@ import (
 
 // DefaultClaim sets the defaults of a claim, alone or in a StatefulSet.
 func DefaultClaim(c *corev1.PersistentVolumeClaim) {
-	DefaultClaimSpec(&c.Spec)
+	defaultClaimSpec(&c.Spec)
 	fill.Zero(&c.Status.Phase, corev1.ClaimPending)
 	fill.Millis(c.Status.Capacity, c.Status.AllocatedResources)
 }
 
-// DefaultClaimSpec sets the defaults of a claim's spec.
-func DefaultClaimSpec(s *corev1.PersistentVolumeClaimSpec) {
+// defaultClaimSpec sets the defaults of a claim's spec.
+func defaultClaimSpec(s *corev1.PersistentVolumeClaimSpec) {
 	fill.Nil(&s.VolumeMode, corev1.PersistentVolumeFilesystem)
 	fill.Millis(s.Resources.Limits, s.Resources.Requests)
 }

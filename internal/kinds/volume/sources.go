@@ -28,7 +28,7 @@ func DefaultExternal(v *corev1.VolumeSource) {
 		defaultScaleIO(&s.StorageMode, &s.FSType)
 	}
 	if s := v.Ephemeral; s != nil && s.VolumeClaimTemplate != nil {
-		DefaultClaimSpec(&s.VolumeClaimTemplate.Spec)
+		defaultClaimSpec(&s.VolumeClaimTemplate.Spec)
 	}
 }
 

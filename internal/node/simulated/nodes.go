@@ -12,14 +12,14 @@ import (
 	"github.com/wherry-k8s/wherry/internal/node"
 )
 
-// MaxNodes is how many nodes have room in 10.128.0.0/9.
-const MaxNodes = 1 << 15
+// maxNodes is how many nodes have room in 10.128.0.0/9.
+const maxNodes = 1 << 15
 
 // Nodes returns n nodes, named node-1 and so on. Each has 64 CPUs, 256 GiB of
 // memory and room for 250 pods, and its own /24, whose first address is the node's.
 func Nodes(n int) ([]*corev1.Node, error) {
-	if n < 0 || n > MaxNodes {
-		return nil, fmt.Errorf("cannot simulate %d nodes: the most is %d", n, MaxNodes)
+	if n < 0 || n > maxNodes {
+		return nil, fmt.Errorf("cannot simulate %d nodes: the most is %d", n, maxNodes)
 	}
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:              resource.MustParse("64"),
