@@ -19,12 +19,24 @@ func Write(path string, data []byte) error {
 
 // Fill replaces the file at path with what fill writes, unless fill fails.
 func Fill(path string, fill func(io.Writer) error) error {
+	return replace(path, func(f *os.File) error { return errors.Join(fill(f), f.Sync()) })
+}
+
+// WriteUnsynced is Write for a file that need not outlast a power cut.
+func WriteUnsynced(path string, data []byte) error {
+	return replace(path, func(f *os.File) error {
+		_, err := f.Write(data)
+		return err
+	})
+}
+
+func replace(path string, fill func(*os.File) error) error {
 	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(f.Name())
-	if err := errors.Join(fill(f), f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(fill(f), f.Close()); err != nil {
 		return err
 	}
 	return os.Rename(f.Name(), path)

@@ -77,7 +77,7 @@ func (c *Client) place(ctx context.Context, objects []manifest.Object, strict bo
 				continue
 			}
 		}
-		it.ref = (ref{kind: k, name: obj.GetName()})
+		it.ref = ref{kind: k, name: obj.GetName()}
 		if k.Namespaced {
 			it.namespace = cmp.Or(obj.GetNamespace(), c.namespace)
 			if strict && it.namespace != c.namespace {

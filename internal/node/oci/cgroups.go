@@ -111,7 +111,7 @@ func (c cgroups) resources(r corev1.ResourceRequirements) *specs.LinuxResources 
 		out.CPU.Quota, out.CPU.Period = new(max(limit*cpuPeriod/1000, minQuota)), new(uint64(cpuPeriod))
 	}
 	if limit := r.Limits.Memory().Value(); limit > 0 {
-		out.Memory = (&specs.LinuxMemory{Limit: &limit})
+		out.Memory = &specs.LinuxMemory{Limit: &limit}
 		if c.swap {
 			out.Memory.Swap = &limit // memory and swap together
 		}

@@ -30,6 +30,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/wherry-k8s/wherry/internal/atomicfile"
 	"github.com/wherry-k8s/wherry/internal/node"
 	"github.com/wherry-k8s/wherry/internal/node/images"
 	"github.com/wherry-k8s/wherry/internal/node/network"
@@ -233,15 +234,15 @@ func readJSON(path string, into any) error {
 	return json.Unmarshal(data, into)
 }
 
-// writeJSON replaces a file whole. It is not synced: a record that a power cut
-// tears is of a container that the cut has ended.
+// writeJSON replaces a file whole. It is not synced, which would slow every start:
+// a record that a power cut tears is of a container that the cut has ended.
 func writeJSON(path string, value any) error {
 	data, err := json.Marshal(value)
 	if err == nil {
-		err = os.WriteFile(path+".new", data, 0o600)
+		err = atomicfile.WriteUnsynced(path, data)
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	return os.Rename(path+".new", path)
+	return nil
 }

@@ -159,7 +159,7 @@ func (b *bundle) capabilities() error {
 		}
 	}
 	b.spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: granted, Effective: granted, Permitted: granted}
-	return b.appArmor()
+	return nil
 }
 
 func (b *bundle) appArmor() error {

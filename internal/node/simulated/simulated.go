@@ -119,7 +119,7 @@ func (r *Runtime) Inspect(uid types.UID) (s node.Sandbox) {
 				p.end(run, p.codes[run.Container], run.EndsAt)
 			}
 		}
-		s = (node.Sandbox{Up: p.up, Runs: p.runs})
+		s = node.Sandbox{Up: p.up, Runs: p.runs}
 		if p.address.IsValid() {
 			s.IP = p.address.String()
 		}
