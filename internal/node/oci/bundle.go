@@ -69,15 +69,20 @@ func (b *bundle) build() (*specs.Spec, supervisor.Launch, error) {
 	return &b.spec, supervisor.Launch{Stdin: own.Stdin, TTY: own.TTY}, nil
 }
 
+// stopSignal reads an image's STOPSIGNAL. What is not a signal means SIGTERM.
 func stopSignal(name string) unix.Signal {
-	const firstRealTime = 34
+	const firstRealTime, lastRealTime = 34, 64
 	name = strings.TrimPrefix(strings.ToUpper(name), "SIG")
+	base := 0
 	if offset, ok := strings.CutPrefix(name, "RTMIN"); ok {
-		n, _ := strconv.Atoi(offset)
-		return unix.Signal(firstRealTime + n)
+		base, name = firstRealTime, cmp.Or(offset, "0")
+	} else if offset, ok := strings.CutPrefix(name, "RTMAX"); ok {
+		base, name = lastRealTime, cmp.Or(offset, "0")
 	}
-	n, _ := strconv.Atoi(name)
-	return cmp.Or(unix.Signal(n), unix.SignalNum("SIG"+name), unix.SIGTERM)
+	if n, err := strconv.Atoi(name); err == nil && base+n >= 1 && base+n <= lastRealTime {
+		return unix.Signal(base + n)
+	}
+	return cmp.Or(unix.SignalNum("SIG"+name), unix.SIGTERM)
 }
 
 func (b *bundle) root() error {

@@ -80,6 +80,22 @@ func parseResolver(text string) (r resolver) {
 	return r
 }
 
+// String returns the file. A newline in a value starts no line of its own.
+func (r resolver) String() string {
+	var out strings.Builder
+	line := func(keyword string, values ...string) {
+		if words := strings.Fields(strings.Join(values, " ")); len(words) > 0 {
+			out.WriteString(keyword + " " + strings.Join(words, " ") + "\n")
+		}
+	}
+	line("search", r.search...)
+	for _, server := range r.servers {
+		line("nameserver", server)
+	}
+	line("options", r.options...)
+	return out.String()
+}
+
 func resolvConf(pod *corev1.Pod, cluster netip.Addr) string {
 	own, _ := os.ReadFile("/etc/resolv.conf")
 	r := parseResolver(string(own))
@@ -101,18 +117,8 @@ func resolvConf(pod *corev1.Pod, cluster netip.Addr) string {
 		r.options = slices.DeleteFunc(r.options, func(old string) bool { return old == o.Name || strings.HasPrefix(old, o.Name+":") })
 		r.options = append(r.options, strings.TrimSuffix(o.Name+":"+ptr.Deref(o.Value, ""), ":"))
 	}
-	var out strings.Builder
-	line := func(keyword string, values ...string) {
-		if words := strings.Fields(strings.Join(values, " ")); len(words) > 0 {
-			out.WriteString(keyword + " " + strings.Join(words, " ") + "\n")
-		}
-	}
-	line("search", distinct(append(r.search, extra.Searches...))...)
-	for _, server := range distinct(append(r.servers, extra.Nameservers...)) {
-		line("nameserver", server)
-	}
-	line("options", r.options...)
-	return out.String()
+	r.search, r.servers = distinct(append(r.search, extra.Searches...)), distinct(append(r.servers, extra.Nameservers...))
+	return r.String()
 }
 
 // distinct keeps the first of each value.
