@@ -118,7 +118,7 @@ func writeVersion(root *os.Root, version string, files map[string]node.File, o o
 		return err
 	}
 	for name, f := range files {
-		if !filepath.IsLocal(name) || strings.HasPrefix(name, "..") {
+		if !filepath.IsLocal(name) || name == "." || strings.HasPrefix(name, "..") {
 			return fmt.Errorf("invalid path %q", name)
 		}
 		path := filepath.Join(version, name)
