@@ -203,6 +203,18 @@ func TestFullDiskIsCollected(t *testing.T) {
 	contents(t, s, "[loaded:v1 used:v1 recent:v1 newer:v1 newest:v1] in 5")
 }
 
+func TestCollectingEndsOnADiskWithNoRoomAtAll(t *testing.T) {
+	s, host := newStore(t), newRegistry(t, nil)
+	push(t, host+"/old:v1", image(t, layer(t, "small=1")))
+	_, err := s.Pull(t.Context(), "pod", host+"/old:v1", nil)
+	check(t, errors.Join(err, s.Release("pod")))
+	if err := os.WriteFile(s.Dir()+"/ballast", make([]byte, 11<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("the disk is not full: %v", err)
+	}
+	s.Collect()
+	contents(t, s, "[old:v1] in 1")
+}
+
 func TestLoadLayout(t *testing.T) {
 	dir := t.TempDir()
 	path, err := layout.Write(dir, empty.Index)
