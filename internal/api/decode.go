@@ -82,7 +82,7 @@ func unmarshalJSON(data []byte, obj runtime.Object) (doubts []error, err error) 
 }
 
 func unmarshalYAML(data []byte, obj runtime.Object) (doubts []error, err error) {
-	if bytes.HasPrefix(data, []byte("{")) { // clients send apply patches as JSON, which parses far sooner
+	if bytes.HasPrefix(data, []byte("{")) && plainJSON(data) { // clients send apply patches as JSON, which parses far sooner
 		if doubts, err := unmarshalJSON(data, obj); err == nil {
 			return doubts, nil
 		}
@@ -99,6 +99,15 @@ func unmarshalYAML(data []byte, obj runtime.Object) (doubts []error, err error) 
 	}
 	more, err := unmarshalJSON(converted, obj)
 	return append(doubts, more...), err
+}
+
+// plainJSON reports whether JSON has only characters that mean the same in YAML,
+// which refuses control codes and escaped surrogates, and has more line breaks.
+func plainJSON(data []byte) bool {
+	foreign := func(r rune) bool {
+		return 0x7f <= r && r <= 0x9f || r == '\u2028' || r == '\u2029' || r == '\ufeff' || 0xfffd <= r && r <= 0xffff
+	}
+	return !bytes.ContainsFunc(data, foreign) && !bytes.Contains(data, []byte(`\ud`)) && !bytes.Contains(data, []byte(`\uD`))
 }
 
 // checkAliases refuses YAML that would grow past the size of a request.

@@ -106,6 +106,10 @@ func TestServerSideApply(t *testing.T) {
 		return c.patch(configMaps+"/a?"+query, applyPatch, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {"+data+"}}")
 	}
 	apply("", "").want(422, "fieldManager")
+	for value, code := range map[string]int{"\x7f": 400, "\u0090": 400, `\ud83d\ude00`: 400, `\u007f`: 201, "😀": 201} { // JSON is read as YAML
+		body := `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"},"data":{"a":"` + value + `"}}`
+		c.patch(configMaps+"/a?fieldManager=one&dryRun=All", applyPatch, body).want(code)
+	}
 	first := apply("fieldManager=one", "a: x, b: x").want(201)
 	if again := apply("fieldManager=one", "a: x, b: x").want(200); again.body != first.body {
 		t.Errorf("the same apply changed %s\nto %s", first.body, again.body)

@@ -1,0 +1,78 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/yaml"
+
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// FuzzCursor checks that whatever is accepted as a continue token survives being sent again.
+func FuzzCursor(f *testing.F) {
+	f.Add(cursor{7, store.Key{Resource: "pods", Namespace: "default", Name: "a"}}.String())
+	f.Add(cursor{0, store.Key{Resource: "nodes", Name: "a/b"}}.String())
+	f.Fuzz(func(t *testing.T, token string) {
+		c, err := parseCursor(token)
+		if err != nil {
+			return
+		}
+		if again, err := parseCursor(c.String()); err != nil || again != c || c.next.Resource == "" || c.next.Name == "" {
+			t.Errorf("%#v came back as %#v: %v", c, again, err)
+		}
+	})
+}
+
+// FuzzYAML holds the short cut for JSON to what the YAML library makes of the same bytes.
+func FuzzYAML(f *testing.F) {
+	for _, value := range []string{`"b"`, "\"\x7f\"", "\"a\u0085b\"", `"\ud83d\ude00"`, `"\u00e9\n"`, "&x b, c: *x"} {
+		f.Add([]byte(`{"data": {"a": ` + value + `}}`))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var got, want corev1.ConfigMap
+		if _, err := unmarshalYAML(data, &got); err != nil {
+			return
+		}
+		converted, err := yaml.YAMLToJSON(data)
+		if err != nil {
+			t.Fatalf("%q is accepted, and is not YAML: %v", data, err)
+		}
+		if doubts, _ := unmarshalJSON(data, &corev1.ConfigMap{}); len(doubts) > 0 {
+			return // the two treat a repeated key differently, and the client is warned
+		}
+		if _, err := unmarshalJSON(converted, &want); err != nil || !equality.Semantic.DeepEqual(got.Data, want.Data) {
+			t.Errorf("%q reads as %q, and as YAML as %q: %v", data, got.Data, want.Data, err)
+		}
+	})
+}
+
+// FuzzDepth holds the scan for nesting to the JSON decoder's count.
+func FuzzDepth(f *testing.F) {
+	f.Add([]byte(`{"a": ["]]\"[", {}], "\\": []}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if !json.Valid(data) {
+			return
+		}
+		depth, deepest := 0, 0
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber()
+		for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
+			switch token {
+			case json.Delim('['), json.Delim('{'):
+				depth++
+				deepest = max(deepest, depth)
+			case json.Delim(']'), json.Delim('}'):
+				depth--
+			}
+		}
+		nested := func(levels int) error { return checkDepth(append([]byte(strings.Repeat("[", levels)), data...)) }
+		if room := maxDepth - deepest; room >= 0 && (nested(room) != nil || nested(room+1) == nil) {
+			t.Errorf("%q is not taken to be %d deep", data, deepest)
+		}
+	})
+}
