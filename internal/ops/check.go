@@ -124,6 +124,9 @@ func (c *Client) try(ctx context.Context, it *item, all []*item) (err error) {
 	if it.live, err = c.get(ctx, it.ref); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
+	if it.live != nil && it.kind.is("batch", "Job") && as[workload](it.live).failedJob() {
+		return fmt.Errorf("it has failed, and will not run again until `wherry stop %s` has removed it", it.ref)
+	}
 	if err = c.send(ctx, it, true); err == nil {
 		return nil
 	}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/manifest"
 )
@@ -33,6 +35,8 @@ type deployment struct {
 	workloads []ref
 	// rolled holds the workloads that this run created or gave a new template.
 	rolled map[string]bool
+	// braked holds those that it lent minReadySeconds.
+	braked map[string]bool
 }
 
 // Deploy checks objects, applies them and follows their rollouts. If one fails, the
@@ -55,7 +59,7 @@ func (c *Client) Deploy(ctx context.Context, objects []manifest.Object, o Deploy
 		}
 		return nil
 	}
-	d := &deployment{Client: c, DeployOptions: o, rolled: map[string]bool{}}
+	d := &deployment{Client: c, DeployOptions: o, rolled: map[string]bool{}, braked: map[string]bool{}}
 	for i, it := range items {
 		if err = d.awaitDefinitions(ctx, items, i); err == nil {
 			err = it.locate(d.apply(ctx, it))
@@ -65,13 +69,19 @@ func (c *Client) Deploy(ctx context.Context, objects []manifest.Object, o Deploy
 		}
 	}
 	rollouts, err := c.follow(ctx, following{timeout: o.Timeout, settle: d.settle}, d.workloads...)
-	if stalled(err) {
+	if slices.ContainsFunc(rollouts, func(r *rollout) bool { return r.failed && !r.busy() }) {
 		return d.giveUp(ctx, err, rollouts)
+	} else if stalled(err) {
+		err = fmt.Errorf("%w\nNothing was rolled back. Run the command again to wait longer.", err)
 	}
 	for _, r := range rollouts {
+		if !r.over {
+			continue
+		}
 		if r.current != nil && r.current.tally().ready > 0 {
 			c.record(ctx, r.current, completed)
 		}
+		err = errors.Join(err, d.release(ctx, r.ref))
 	}
 	return err
 }
@@ -132,11 +142,14 @@ func (d *deployment) apply(ctx context.Context, it *item) (err error) {
 			return err
 		}
 	}
+	if err = d.brake(it, before); err != nil {
+		return err
+	}
 	if err = d.send(ctx, it, false); err != nil {
 		return err
 	}
 	d.out.Say("%s %s", it.ref, it.change())
-	if !it.kind.keepsPods() && !it.kind.is("", "Pod") {
+	if !it.kind.runsPods() {
 		return nil
 	}
 	after := as[workload](it.result)
@@ -148,26 +161,17 @@ func (d *deployment) apply(ctx context.Context, it *item) (err error) {
 	case after.Spec.Paused:
 		d.warning("%s is paused, and will not roll out until it is resumed", it.ref)
 		return nil
+	case after.Spec.Suspend:
+		d.warning("%s is suspended, and is not waited for", it.ref)
+		return nil
+	case ptr.Deref(after.Spec.TTLSecondsAfterFinished, 1) == 0:
+		d.warning("%s is deleted the moment it ends, and is not waited for", it.ref)
+		return nil
 	case rolled && it.live != nil && (!it.kind.hasRevisions() || after.Spec.UpdateStrategy.Type == "OnDelete"):
 		d.warning("%s does not replace its pods when its template changes: those that run now stay as they are", it.ref)
 	}
 	d.workloads, d.rolled[it.id()] = append(d.workloads, it.ref), rolled
 	return nil
-}
-
-// vouched reports whether a workload is at a revision that an earlier run saw through.
-func (d *deployment) vouched(s *state) bool {
-	return !d.rolled[s.ref.id()] && s.current != nil && s.current.Labels[outcomeLabel] == completed
-}
-
-func (d *deployment) settle(s *state) time.Duration {
-	switch {
-	case d.vouched(s) || s.desired() == 0:
-		return 0
-	case d.Settle != nil:
-		return *d.Settle
-	}
-	return settleTime(s)
 }
 
 // giveUp rolls back after a failure, and returns the failure with what came of that.
@@ -201,7 +205,13 @@ func (d *deployment) giveUp(ctx context.Context, failure error, rollouts []*roll
 		case to == nil && blamed:
 			notes = append(notes, fmt.Errorf("%s has no good revision to return to, and was left as it is.", r))
 		case to != nil:
-			if err := d.restore(ctx, s, to, false, false); err != nil {
+			// In one write: a moment without the brake would let the failed pods replace the good ones.
+			unbrake := func(obj *object) {
+				if d.braked[r.id()] {
+					unstructured.RemoveNestedField(obj.Object, "spec", "minReadySeconds")
+				}
+			}
+			if err := d.restore(ctx, s, to, false, unbrake); err != nil {
 				notes = append(notes, fmt.Errorf("%s could not be rolled back: %w", r, err))
 			} else {
 				restored = append(restored, r)

@@ -8,12 +8,8 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
-
-// DefaultSettle is how long pods must stay up, where nothing in the workload tells a good start from a bad one.
-const DefaultSettle = 5 * time.Second
 
 // following says how to wait for rollouts.
 type following struct {
@@ -66,6 +62,9 @@ func (c *Client) follow(ctx context.Context, f following, refs ...ref) ([]*rollo
 			return !at.After(now)
 		}
 		for i, r := range rollouts {
+			if r.over && r.Kind == "Job" {
+				continue // its time to live may end before the others do
+			}
 			s, err := trackers[i].state()
 			if err != nil {
 				return nil, err
@@ -143,6 +142,10 @@ func (r *rollout) givesUp(hope bool, now time.Time, due func(time.Time) bool) bo
 	switch {
 	case r.done():
 		return false
+	case r.failedJob():
+		return true
+	case r.Kind == "Job" && o != nil && (o.crashes > 0 || o.pod != nil && finished(o.pod)):
+		return false // how often to try is for its backoffLimit to say
 	case o != nil && o.hopeless:
 		return true
 	case hope:
@@ -153,6 +156,11 @@ func (r *rollout) givesUp(hope bool, now time.Time, due func(time.Time) bool) bo
 	}
 	// The controller's verdict may be left from an earlier attempt, so it is given time to change it.
 	return r.observed() && r.condition("Progressing").Reason == "ProgressDeadlineExceeded" && due(r.stuckSince.Add(absencePatience))
+}
+
+// busy reports whether r is a Job with nothing wrong but that it takes long.
+func (r *rollout) busy() bool {
+	return r.Kind == "Job" && !r.failedJob() && (r.obstacle == nil || r.obstacle.Reason == starting)
 }
 
 // unstick deletes a StatefulSet's broken pods of a revision that was given up. Its
@@ -195,15 +203,4 @@ func (c *Client) explainFailure(ctx context.Context, rollouts []*rollout, late b
 func stalled(err error) bool {
 	_, ok := errors.AsType[*stall](err)
 	return ok
-}
-
-// settleTime is DefaultSettle, unless the workload has its own test of a good start and no pod has belied it.
-func settleTime(s *state) time.Duration {
-	probed := func(c corev1.Container) bool { return c.ReadinessProbe != nil || c.StartupProbe != nil }
-	if s.restarts() == 0 && (s.Spec.MinReadySeconds > 0 || s.current != nil && !slices.ContainsFunc(s.current.pods, func(pod *corev1.Pod) bool {
-		return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return !probed(c) })
-	})) {
-		return 0
-	}
-	return DefaultSettle
 }

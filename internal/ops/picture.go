@@ -43,6 +43,11 @@ func (c *Client) show(rollouts []*rollout, quiet bool) {
 
 // summary is such as "2 of 3 pods ready at revision 4, 1 old".
 func (s *state) summary() string {
+	if s.Kind == "Job" && s.done() {
+		return "it has completed"
+	} else if s.Kind == "Job" {
+		return "it has not completed"
+	}
 	var now int32
 	if s.current != nil {
 		now = s.current.tally().ready

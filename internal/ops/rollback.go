@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -63,7 +64,10 @@ func (c *Client) Rollback(ctx context.Context, args []string, o RollbackOptions)
 		if !o.DryRun && s.proven() {
 			c.record(ctx, s.current, completed)
 		}
-		if err := c.restore(ctx, s, to, true, o.DryRun); err != nil {
+		mark := func(obj *object) {
+			obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), labels.Set{returningTo: to.Name}))
+		}
+		if err := c.restore(ctx, s, to, o.DryRun, mark); err != nil {
 			return err
 		}
 	}
@@ -89,7 +93,8 @@ func (s *state) returning() bool {
 }
 
 // restore gives a workload the template of a revision, and a Deployment its annotations too.
-func (c *Client) restore(ctx context.Context, s *state, to *revision, mark, dry bool) error {
+// The caller can make another edit in the same write.
+func (c *Client) restore(ctx context.Context, s *state, to *revision, dry bool, also func(*object)) error {
 	template, err := runtime.DefaultUnstructuredConverter.ToUnstructured(to.template)
 	if err != nil {
 		return err
@@ -99,15 +104,12 @@ func (c *Client) restore(ctx context.Context, s *state, to *revision, mark, dry 
 		if obj.GetUID() != s.UID {
 			return false, fmt.Errorf("%s was replaced meanwhile", s.ref)
 		}
-		meta := metav1.ObjectMeta{Annotations: obj.GetAnnotations()}
+		annotations := obj.GetAnnotations()
 		if s.Kind == "Deployment" {
-			meta.Annotations = restoredAnnotations(meta.Annotations, to.Annotations)
+			annotations = restoredAnnotations(annotations, to.Annotations)
 		}
-		delete(meta.Annotations, returningTo)
-		if mark {
-			metav1.SetMetaDataAnnotation(&meta, returningTo, to.Name)
-		}
-		obj.SetAnnotations(meta.Annotations)
+		obj.SetAnnotations(without(annotations, returningTo))
+		also(obj)
 		return true, unstructured.SetNestedMap(obj.Object, template, "spec", "template")
 	})
 	if err != nil {

@@ -78,5 +78,5 @@ func reached(obj *object, replicas int64) bool {
 		replicas = min(replicas, completions-number("status", "succeeded"))
 	}
 	job := as[workload](obj)
-	return number("status", "active") == replicas || job.complete() || job.Spec.Suspend || job.condition("Failed").Status == "True"
+	return number("status", "active") == replicas || job.complete() || job.Spec.Suspend || job.failedJob()
 }

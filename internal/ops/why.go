@@ -73,12 +73,6 @@ func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, e
 		return "", nil, err
 	}
 	summary = s.summary()
-	if s.Kind == "Job" {
-		summary = "it has not completed"
-		if s.done() {
-			summary = "it has completed"
-		}
-	}
 	if s.done() && s.current != nil {
 		if n := s.restarts(); n > 0 {
 			summary += ", after " + count(n, "restart")

@@ -34,7 +34,11 @@ type workload struct {
 		MinReadySeconds int32                  `json:"minReadySeconds"`
 		Paused          bool                   `json:"paused"`
 		Suspend         bool                   `json:"suspend"`
-		UpdateStrategy  struct {
+		// A Deployment's, and a Job's.
+		ProgressDeadlineSeconds *int64 `json:"progressDeadlineSeconds"`
+		TTLSecondsAfterFinished *int64 `json:"ttlSecondsAfterFinished"`
+
+		UpdateStrategy struct {
 			Type          string `json:"type"`
 			RollingUpdate struct {
 				Partition int32 `json:"partition"`
@@ -107,6 +111,8 @@ func (w *workload) condition(name string) condition {
 	}
 	return condition{}
 }
+
+func (w *workload) failedJob() bool { return w.Kind == "Job" && w.condition("Failed").Status == "True" }
 
 // toUpdate is how many pods the controller will itself bring to the present template.
 func (w *workload) toUpdate() int32 {

@@ -54,6 +54,11 @@ func (c *cluster) playPod(ctx context.Context, pod *corev1.Pod) {
 		if status.State.Waiting != nil && status.RestartCount == 0 {
 			pod.Status.Phase = corev1.PodPending
 		}
+		if exit := status.State.Terminated; exit != nil && exit.ExitCode == 0 {
+			pod.Status.Phase = corev1.PodSucceeded
+		} else if exit != nil {
+			pod.Status.Phase = corev1.PodFailed
+		}
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, status)
 	}
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionTrue}, ready}
@@ -78,6 +83,12 @@ func (c *cluster) playContainer(ctx context.Context, pod *corev1.Pod, spec corev
 	switch runs := time.Since(pod.Status.StartTime.Time) / crashAfter; {
 	case spec.Image == missingImage:
 		return waiting("ErrImagePull", "not found")
+	case pod.Spec.RestartPolicy == corev1.RestartPolicyNever && spec.Image != unreadyImage:
+		status.State.Terminated = &corev1.ContainerStateTerminated{Reason: "Completed"}
+		if spec.Image == crashImage {
+			status.State.Terminated = &corev1.ContainerStateTerminated{ExitCode: 3, Reason: "Error"}
+		}
+		return status
 	case spec.Image == crashImage && runs > 0:
 		status.RestartCount, status.LastTerminationState.Terminated = 1, &corev1.ContainerStateTerminated{ExitCode: 3, Reason: "Error"}
 		if runs > 1 {
