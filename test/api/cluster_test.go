@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/wherry-k8s/wherry/internal/clock"
+	"github.com/wherry-k8s/wherry/internal/node/nodetest"
 	"github.com/wherry-k8s/wherry/internal/server"
 )
 
@@ -120,11 +120,12 @@ func (c *cluster) settle() {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
+	nodetest.Eventually(t, func() error {
+		if !holds() {
+			return errors.New("timed out waiting until " + what)
 		}
-	}
+		return nil
+	})
 }
 
 type answer struct {
