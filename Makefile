@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)')
 TOOLS := bin/kubectl bin/helm bin/etcd
 
-.PHONY: build demo test test-operator parity race bench soak lint tools runc generate clean
+.PHONY: build demo test test-operator parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -33,6 +33,10 @@ bench: build ## Measure beside upstream's binaries in $WHERRY_UPSTREAM, and redr
 
 soak: tools ## Kill the server under load 200 times.
 	go test $(AS_ROOT) -count=1 -timeout=1h ./test/e2e -run TestKill9LosesNothingThatWasSeen -kills 200
+
+FUZZTIME ?= 10s
+fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
+	SUDO=$(SUDO) tools/fuzz $(FUZZTIME) '$(FUZZ)' $(FUZZFLAGS)
 
 lint: bin/golangci-lint ## Vet and lint all code.
 	go vet ./...
