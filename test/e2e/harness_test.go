@@ -90,16 +90,31 @@ type cluster struct {
 	exited chan struct{} // closed when server has
 }
 
-// startCluster starts a cluster that holds the images app:v1 to app:v4. When the
-// test ends it is stopped and reset; if the test failed, its state is logged first.
-func startCluster(t testing.TB, flags ...string) *cluster {
+// newCluster returns a cluster that has not been started.
+func newCluster(t testing.TB, flags ...string) *cluster {
 	t.Helper()
 	home := t.TempDir()
 	c := &cluster{t: t, home: home, dataDir: filepath.Join(home, "data"), kubeconfig: filepath.Join(home, "kubeconfig"), flags: flags}
 	var err error
-	if c.log, err = os.Create(filepath.Join(home, "log")); err != nil {
-		t.Fatal(err)
-	}
+	c.log, err = os.Create(filepath.Join(home, "log"))
+	c.must("", err)
+	t.Cleanup(func() { c.stop(); _ = c.log.Close() })
+	return c
+}
+
+// startCluster starts a cluster that holds the images app:v1 to app:v4. When the
+// test ends it is stopped and reset; if the test failed, its state is logged first.
+func startCluster(t testing.TB, flags ...string) *cluster {
+	t.Helper()
+	c := newCluster(t, flags...)
+	c.startContainers()
+	return c
+}
+
+// startContainers is startCluster for a cluster that the test has prepared.
+func (c *cluster) startContainers() {
+	t := c.t
+	t.Helper()
 	t.Cleanup(func() {
 		if t.Failed() {
 			state, _ := c.try("get", "pods,endpointslices,events", "-A", "-o", "wide", "--request-timeout=5s")
@@ -107,7 +122,6 @@ func startCluster(t testing.TB, flags ...string) *cluster {
 		}
 		c.stop()
 		c.wherry("reset", "--yes")
-		_ = c.log.Close()
 	})
 	c.start()
 	var images []imagefile.Image
@@ -115,18 +129,23 @@ func startCluster(t testing.TB, flags ...string) *cluster {
 		images = append(images, imagefile.Image{Name: "app:" + version, Config: v1.Config{Entrypoint: []string{"/app"}, Env: []string{"VERSION=" + version}}})
 	}
 	c.loadImages(imagefile.Files{"/app": program(t, "app")}, images...)
-	return c
 }
 
 // start runs `wherry up` on the cluster's data, and waits until it is ready.
 func (c *cluster) start() {
+	c.t.Helper()
+	c.startWith(func(start func() error) error { return start() })
+}
+
+// startWith is start, with launch around the making of the process.
+func (c *cluster) startWith(launch func(start func() error) error) {
 	c.t.Helper()
 	if err := os.Remove(c.kubeconfig); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		c.t.Fatal(err)
 	}
 	server := exec.Command(program(c.t, "wherry"), append([]string{"up", "--data-dir", c.dataDir, "--kubeconfig", c.kubeconfig}, c.flags...)...)
 	server.Stdout, server.Stderr, server.Env = c.log, c.log, c.environment()
-	if err := server.Start(); err != nil {
+	if err := launch(server.Start); err != nil {
 		c.t.Fatal(err)
 	}
 	exited := make(chan struct{})
