@@ -36,16 +36,16 @@ func (s *Server) serveNonResource(c *Call) error {
 	}
 	switch path {
 	case "":
-		return c.sendJSON(metav1.RootPaths{Paths: []string{"/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"}})
+		return c.SendJSON(metav1.RootPaths{Paths: []string{"/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"}})
 	case "version":
-		return c.sendJSON(version.Kubernetes())
+		return c.SendJSON(version.Kubernetes())
 	case backup.Route:
 		return s.serveBackup(c)
 	case "metrics":
 		s.metrics.handler().ServeHTTP(c.Writer, c.Request)
 		return nil
 	case ".well-known/openid-configuration":
-		return c.sendJSON(map[string]any{
+		return c.SendJSON(map[string]any{
 			"issuer": tokens.Audience, "jwks_uri": "https://" + c.Request.Host + "/openid/v1/jwks",
 			"response_types_supported": []string{"id_token"}, "subject_types_supported": []string{"public"},
 			"id_token_signing_alg_values_supported": []string{"ES256"},
@@ -55,7 +55,7 @@ func (s *Server) serveNonResource(c *Call) error {
 		if err != nil {
 			return err
 		}
-		return c.sendJSON(map[string][]tokens.PublicKey{"keys": {key}})
+		return c.SendJSON(map[string][]tokens.PublicKey{"keys": {key}})
 	}
 	return errNoRoute()
 }
@@ -117,7 +117,8 @@ func (s *Server) serveOpenAPI(c *Call, path string) error {
 	return c.sendTagged(contentType, body)
 }
 
-func (c *Call) sendJSON(v any) error {
+// SendJSON answers with a document that is no Kubernetes object.
+func (c *Call) SendJSON(v any) error {
 	body, err := json.MarshalIndent(v, "", "  ")
 	if err != nil {
 		return err

@@ -37,7 +37,9 @@ type Config struct {
 	Evict func(context.Context, *registry.Registry, registry.Request) error
 	// Endpoints are served besides the catalog's kinds and the server's own endpoints.
 	Endpoints []Endpoint
-	Log       *slog.Logger
+	// Routes are keyed by method and path, as in "GET /wherry/example".
+	Routes map[string]Route
+	Log    *slog.Logger
 }
 
 // Endpoint is a resource or subresource that is an action or a report, and not a stored kind.
@@ -46,6 +48,13 @@ type Endpoint struct {
 	// APIResource is how discovery lists it. Its Name is "resource" or "resource/subresource".
 	metav1.APIResource
 	// Streams exempts it from the limits on duration and on requests in flight.
+	Streams bool
+	Serve   func(*Call) error
+}
+
+// Route is a path of Wherry's own. No role opens or closes it: Serve decides whom it answers.
+type Route struct {
+	// Streams is as in Endpoint.
 	Streams bool
 	Serve   func(*Call) error
 }
@@ -126,9 +135,6 @@ func (s *Server) serve(c *Call) error {
 	if err := s.impersonate(c); err != nil {
 		return err
 	}
-	if err := c.Authorize(info.Verb); err != nil {
-		return err
-	}
 	serve, streams, err := s.route(c)
 	if err != nil {
 		return err
@@ -150,9 +156,17 @@ func (s *Server) serve(c *Call) error {
 	return serve(c)
 }
 
-// route finds what serves a call, and whether that may take as long as it likes.
+// route authorizes a call, and finds what serves it, and whether that may take as long as it likes.
 func (s *Server) route(c *Call) (serve func(*Call) error, streams bool, err error) {
 	info := c.Info
+	if !info.IsResourceRequest {
+		if r, ok := s.Routes[c.Request.Method+" "+info.Path]; ok {
+			return r.Serve, r.Streams, nil
+		}
+	}
+	if err := c.Authorize(info.Verb); err != nil {
+		return nil, false, err
+	}
 	if !info.IsResourceRequest {
 		return s.serveNonResource, false, nil
 	}

@@ -60,6 +60,8 @@ func newRoot() *cobra.Command {
 	root.AddGroup(&cobra.Group{ID: clusterGroup, Title: "Run a cluster:"}, &cobra.Group{ID: workloadGroup, Title: "Manage workloads, on any Kubernetes:"})
 	root.AddCommand(
 		newUp(),
+		newToken(),
+		newJoin(),
 		newBackup(),
 		newRestore(),
 		newEnvtest(),

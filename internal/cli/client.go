@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
@@ -35,15 +37,25 @@ func (c *connection) config() clientcmd.ClientConfig {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
 }
 
-func (c *connection) client(out, warn io.Writer) (*ops.Client, error) {
-	loader := c.config()
-	config, err := loader.ClientConfig()
+func (c *connection) addFlags(f *pflag.FlagSet) {
+	f.StringVar(&c.kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, or ~/.kube/config)")
+	f.StringVar(&c.context, "context", "", "context of the kubeconfig to use")
+}
+
+func (c *connection) restConfig() (*rest.Config, error) {
+	config, err := c.config().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster is configured: set KUBECONFIG or give --kubeconfig; `wherry up` starts one")
-	} else if err != nil {
+	}
+	return config, err
+}
+
+func (c *connection) client(out, warn io.Writer) (*ops.Client, error) {
+	config, err := c.restConfig()
+	if err != nil {
 		return nil, err
 	}
-	namespace, _, err := loader.Namespace()
+	namespace, _, err := c.config().Namespace()
 	if err != nil {
 		return nil, err
 	}
@@ -54,8 +66,7 @@ func (c *connection) client(out, warn io.Writer) (*ops.Client, error) {
 func clientCommand(cmd *cobra.Command, run func(context.Context, *ops.Client, []string) error) *cobra.Command {
 	var c connection
 	f := cmd.Flags()
-	f.StringVar(&c.kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, or ~/.kube/config)")
-	f.StringVar(&c.context, "context", "", "context of the kubeconfig to use")
+	c.addFlags(f)
 	f.StringVarP(&c.namespace, "namespace", "n", "", "namespace (default: that of the context)")
 	cmd.GroupID = workloadGroup
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

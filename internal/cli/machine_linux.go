@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/wherry-k8s/wherry/internal/node/host"
 	"github.com/wherry-k8s/wherry/internal/server"
@@ -15,9 +14,9 @@ import (
 // machineCommands are the commands that need Linux.
 func machineCommands() []*cobra.Command { return []*cobra.Command{newImage(), newReset()} }
 
-// containerNode checks that this machine can run containers, and returns its node.
+// machineNode checks that this machine can run containers, and returns its node.
 // An empty dataDir means that nothing is to outlast the server.
-func containerNode(dataDir string) (server.NodeFactory, error) {
+func machineNode(dataDir string) (server.NodeFactory, error) {
 	return func(_ context.Context, env server.NodeEnvironment) (nodes server.Nodes, err error) {
 		dir, discard := dataDir, func() error { return nil }
 		if dir == "" {
@@ -31,20 +30,11 @@ func containerNode(dataDir string) (server.NodeFactory, error) {
 				return os.RemoveAll(dir)
 			}
 		}
-		h, err := host.Open(host.Config{DataDir: dir, Store: env.Store, ServiceRange: env.ServiceRange, API: env.API, Log: env.Log})
-		if err != nil {
+		if nodes, err = host.Open(host.Config{DataDir: dir, Environment: env}); err != nil {
 			return nodes, errors.Join(err, discard())
 		}
-		return server.Nodes{
-			Runtime: h.Runtime,
-			Routed:  true,
-			Objects: []*corev1.Node{h.Node},
-			Run: func(ctx context.Context) {
-				if err := h.Run(ctx); err != nil && ctx.Err() == nil {
-					env.Log.Error("the node's network stopped", "error", err)
-				}
-			},
-			Close: func() error { return errors.Join(h.Close(), discard()) },
-		}, nil
+		stop := nodes.Close
+		nodes.Close = func() error { return errors.Join(stop(), discard()) }
+		return nodes, nil
 	}, host.Check()
 }

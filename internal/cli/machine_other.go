@@ -13,8 +13,8 @@ import (
 // machineCommands are the commands that need Linux.
 func machineCommands() []*cobra.Command { return nil }
 
-// containerNode checks that this machine can run containers, and returns its node.
+// machineNode checks that this machine can run containers, and returns its node.
 // An empty dataDir means that nothing is to outlast the server.
-func containerNode(string) (server.NodeFactory, error) {
+func machineNode(string) (server.NodeFactory, error) {
 	return nil, errors.New("containers need Linux: use --runtime simulated")
 }

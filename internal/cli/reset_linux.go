@@ -13,7 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wherry-k8s/wherry/internal/kubeconfig"
+	"github.com/wherry-k8s/wherry/internal/node"
 	"github.com/wherry-k8s/wherry/internal/node/host"
+	"github.com/wherry-k8s/wherry/internal/node/remote"
 	"github.com/wherry-k8s/wherry/internal/server"
 )
 
@@ -25,7 +27,8 @@ func newReset() *cobra.Command {
 		GroupID: clusterGroup,
 		Short:   "Remove a cluster from this machine, with all its data",
 		Long: `Remove the cluster in a data directory: its containers, links, rules, mounts and
-cgroups, and its objects, images and volumes. Stop "wherry up" first.`,
+cgroups, and its objects, images and volumes. Stop "wherry up" first. On a machine
+that has joined, stop "wherry join" first; the rest of its cluster is untouched.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return reset(cmd, dataDir, yes) },
 	}
@@ -35,20 +38,26 @@ cgroups, and its objects, images and volumes. Stop "wherry up" first.`,
 }
 
 func reset(cmd *cobra.Command, dataDir string, yes bool) error {
-	// The lock is the store's own, taken without reading a file that may be damaged.
-	store, err := os.Open(server.StoreFile(dataDir))
-	switch {
-	case err == nil:
+	found := host.Exists(dataDir)
+	for _, path := range []string{server.StoreFile(dataDir), remote.MirrorFile(dataDir)} {
+		// The lock is the store's own, taken without reading a file that may be damaged.
+		store, err := os.Open(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return fmt.Errorf("%w: run as the user who ran the cluster", err)
+		}
 		defer store.Close()
-		if unix.Flock(int(store.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+		if found = true; unix.Flock(int(store.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
 			return fmt.Errorf("the cluster in %s is running: stop it first", dataDir)
 		}
-	case !errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%w: run as the user who ran the cluster", err)
-	case !host.Exists(dataDir):
+	}
+	if !found {
 		fmt.Fprintf(cmd.OutOrStdout(), "There is no cluster in %s.\n", dataDir)
 		return nil
 	}
+	name, _ := node.Name(dataDir)
+	joined := remote.Joined(dataDir)
 	if !yes && !confirm(cmd, fmt.Sprintf("Remove the cluster in %s, with its containers and volumes?", dataDir)) {
 		return errors.New("nothing was removed: answer yes, or give --yes")
 	}
@@ -61,8 +70,15 @@ func reset(cmd *cobra.Command, dataDir string, yes bool) error {
 	if err := os.Remove(server.StoreFile(dataDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	if err := remote.Forget(dataDir); err != nil {
+		return err
+	}
 	_ = unix.Rmdir(dataDir) // it stays if it is a mount point, or holds files that are not Wherry's
-	fmt.Fprintf(cmd.OutOrStdout(), "Removed the cluster in %s.\n", dataDir)
+	if joined {
+		fmt.Fprintf(cmd.OutOrStdout(), "Removed the node in %s. If its cluster still lists it, run `kubectl delete node %s`.\n", dataDir, name)
+	} else {
+		fmt.Fprintf(cmd.OutOrStdout(), "Removed the cluster in %s.\n", dataDir)
+	}
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/admission/namespaces"
 	"github.com/wherry-k8s/wherry/internal/admission/podsecurity"
 	"github.com/wherry-k8s/wherry/internal/admission/quota"
+	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
 	"github.com/wherry-k8s/wherry/internal/auth/rbac"
 	"github.com/wherry-k8s/wherry/internal/custom"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -37,6 +38,7 @@ func (p *Plane) admission(defined *custom.Kinds) registry.Admission {
 		Mutate: slices.Concat(builtin, steps("MutatingAdmissionWebhook", configured.Mutate(builtin))),
 		Validate: slices.Concat(
 			[]step{rbac.PreventEscalation, rbac.CheckSigner},
+			steps("NodeRestriction", nodeauth.Restrict),
 			steps("LimitRanger", limitrange.Check),
 			steps("PodSecurity", podsecurity.Check),
 			steps("ValidatingAdmissionPolicy", configured.CheckPolicies),

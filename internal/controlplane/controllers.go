@@ -9,6 +9,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller/aggregation"
 	"github.com/wherry-k8s/wherry/internal/controller/all"
 	"github.com/wherry-k8s/wherry/internal/controller/loadbalancer"
+	"github.com/wherry-k8s/wherry/internal/controller/nodes"
 	"github.com/wherry-k8s/wherry/internal/controller/quota"
 	"github.com/wherry-k8s/wherry/internal/controller/volume"
 )
@@ -19,7 +20,7 @@ func (p *Plane) controllers() []controller.Controller {
 	if p.Authority != nil {
 		cfg.RootCA, cfg.Sign = p.Authority.Cert, p.Tokens.ForSecret
 	}
-	return append(all.Controllers(cfg), aggregation.New(), loadbalancer.New(), quota.New(), volume.New())
+	return append(all.Controllers(cfg), aggregation.New(), loadbalancer.New(), nodes.NewLiveness(p.cfg.Clock, p.Hub.IsLocal), quota.New(), volume.New())
 }
 
 // CheckNames refuses a selection that names an unknown controller.

@@ -1,5 +1,5 @@
 // Package controlplane assembles a store, the write path with its admission, the
-// API and the controllers. It has no listener and no node.
+// API and the controllers. It has no listener, and runs no node.
 package controlplane
 
 import (
@@ -11,8 +11,8 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
 	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
 	"github.com/wherry-k8s/wherry/internal/auth/pki"
-	"github.com/wherry-k8s/wherry/internal/auth/rbac"
 	"github.com/wherry-k8s/wherry/internal/auth/tokens"
 	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/controller"
@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/custom"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
+	"github.com/wherry-k8s/wherry/internal/node/hub"
 	"github.com/wherry-k8s/wherry/internal/registry"
 	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/webhook"
@@ -51,6 +52,7 @@ type Plane struct {
 	Tokens    *tokens.Issuer
 	Runner    *controller.Runner
 	Webhooks  *webhook.Client
+	Hub       *hub.Hub
 
 	cfg Config
 }
@@ -77,6 +79,7 @@ func (p *Plane) start(ctx context.Context) error {
 	if err := p.loadKeys(); err != nil {
 		return err
 	}
+	p.Hub = hub.New(hub.Config{Registry: p.Registry, Authority: p.Authority, ServiceRange: p.cfg.Ranges.CIDR, Address: p.cfg.Address, Log: p.cfg.Log})
 	controllers, err := Select(p.controllers(), p.cfg.Controllers)
 	if err != nil {
 		return err
@@ -89,16 +92,16 @@ func (p *Plane) start(ctx context.Context) error {
 	return p.Store.Pending().Wait(ctx)
 }
 
-// API returns the plane's API, with the endpoints that its nodes add.
-func (p *Plane) API(endpoints ...api.Endpoint) *api.Server {
+// API returns the plane's API.
+func (p *Plane) API() *api.Server {
 	trusted := x509.NewCertPool()
 	trusted.AddCert(p.Authority.Certificate())
 	for _, ca := range p.cfg.ClientCAs {
 		trusted.AddCert(ca)
 	}
 	return api.New(api.Config{
-		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: rbac.Authorize,
-		Evict: disruption.Evict, Endpoints: endpoints, Log: p.cfg.Log,
+		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: nodeauth.Authorize,
+		Evict: disruption.Evict, Endpoints: p.Hub.Endpoints(), Routes: p.Hub.Routes(), Log: p.cfg.Log,
 	})
 }
 

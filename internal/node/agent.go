@@ -184,9 +184,11 @@ func (a *Agent) follow(ctx context.Context) {
 func (a *Agent) notice(c *store.Change) {
 	switch obj := c.Object().(type) {
 	case *corev1.Pod:
-		if c.New == nil {
-			a.wake(obj.UID)
-		} else if a.Serves(obj.Spec.NodeName) {
+		// A joined node may see one pod give way to another of its name in a single change.
+		if c.Old != nil && (c.New == nil || c.Old.GetUID() != obj.UID) {
+			a.wake(c.Old.GetUID())
+		}
+		if c.New != nil && a.Serves(obj.Spec.NodeName) {
 			a.dirtyPods.Add(a.track(obj.UID, obj))
 		}
 		return

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -162,7 +163,9 @@ func (r *round) retry(what string, err error) {
 	if r.pod != nil {
 		name = r.pod.Namespace + "/" + r.pod.Name
 	}
-	r.log.Warn(what, "pod", name, "error", err)
+	if !errors.Is(err, ErrCutOff) { // which is logged once, and not for each pod
+		r.log.Warn(what, "pod", name, "error", err)
+	}
 	r.due(r.now.Add(retryDelay))
 }
 

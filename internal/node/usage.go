@@ -88,9 +88,6 @@ func metricsMeta(of *metav1.ObjectMeta, now time.Time) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: of.Namespace, Name: of.Name, Labels: of.Labels, CreationTimestamp: stamp(now)}
 }
 
-// Measures reports whether the agent has real containers to measure.
-func (a *Agent) Measures() bool { return a.machine != nil }
-
 // PodMetrics measures those of pods that have real containers running here.
 func (a *Agent) PodMetrics(ctx context.Context, pods []*corev1.Pod) []metricsv1beta1.PodMetrics {
 	if a.machine == nil {

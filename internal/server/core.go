@@ -14,7 +14,6 @@ import (
 	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/controlplane"
 	"github.com/wherry-k8s/wherry/internal/node"
-	"github.com/wherry-k8s/wherry/internal/node/local"
 	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/store/bolt"
 )
@@ -66,7 +65,7 @@ func (s *Core) start(ctx, life context.Context) error {
 			return err
 		}
 	}
-	s.api = s.API(local.Endpoints(s.Registry, s.agent)...)
+	s.api = s.API()
 	// The store stays open until the last request has left it.
 	s.running.Go(func() {
 		<-life.Done()

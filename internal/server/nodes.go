@@ -2,58 +2,40 @@ package server
 
 import (
 	"context"
-	"log/slog"
-	"net/netip"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
-	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/events"
 	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/hub"
 	"github.com/wherry-k8s/wherry/internal/node/local"
 	"github.com/wherry-k8s/wherry/internal/node/simulated"
-	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// NodeFactory makes a server's local nodes. It is how a program plugs in the
-// container runtime, which this package must not link.
-type NodeFactory func(context.Context, NodeEnvironment) (Nodes, error)
+// The seam by which a program plugs in the server's own nodes.
+type (
+	NodeFactory     = node.Factory
+	NodeEnvironment = node.Environment
+	Nodes           = node.Nodes
+)
 
-// NodeEnvironment is what a server offers its nodes.
-type NodeEnvironment struct {
-	Store        *store.Store
-	ServiceRange netip.Prefix
-	// API is where the server listens.
-	API   netip.AddrPort
-	Clock *clock.Clock
-	Log   *slog.Logger
-}
-
-// Nodes are the nodes that one agent serves.
-type Nodes struct {
-	Runtime node.Runtime
-	Objects []*corev1.Node
-	// Routed says that this process can reach pods at their addresses.
-	Routed bool
-	// Run, if set, runs beside the agent until its context ends. Close, if set, follows both.
-	Run   func(context.Context)
-	Close func() error
-}
-
-// Simulated makes n nodes with no processes. A nil rule lets every pod run.
+// Simulated makes n nodes with no processes, or the one that has joined. A nil rule lets every pod run.
 func Simulated(n int, rule simulated.Rule) NodeFactory {
 	return func(_ context.Context, env NodeEnvironment) (Nodes, error) {
 		objects, err := simulated.Nodes(n)
 		if err != nil {
 			return Nodes{}, err
 		}
+		if env.Name != "" {
+			objects = append(objects[:0], simulated.Node(env.Name, env.PodRange))
+		}
 		return Nodes{Runtime: simulated.New(env.Clock, objects, rule), Objects: objects}, nil
 	}
 }
 
 func (s *Core) startNodes(ctx, life context.Context, ranges addresses.Ranges) error {
-	nodes, err := s.cfg.Nodes(ctx, NodeEnvironment{Store: s.Store, ServiceRange: ranges.CIDR, API: s.address, Clock: s.cfg.Clock, Log: s.cfg.Log})
+	nodes, err := s.cfg.Nodes(ctx, NodeEnvironment{
+		Store: s.Store, ServiceRange: ranges.CIDR, API: s.address, Peers: s.Hub.Drain, Clock: s.cfg.Clock, Log: s.cfg.Log,
+	})
 	if err != nil {
 		return err
 	}
@@ -71,6 +53,7 @@ func (s *Core) startNodes(ctx, life context.Context, ranges addresses.Ranges) er
 		Runtime: nodes.Runtime, Nodes: nodes.Objects, Clock: s.cfg.Clock, Log: s.cfg.Log,
 	})
 	if err == nil {
+		s.Hub.SetLocal(hub.Local{Agent: s.agent, Release: nodes.Release, Containers: nodes.Routed})
 		s.running.Go(func() { s.agent.Run(life) })
 	}
 	return err

@@ -21,14 +21,13 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/node"
 	"github.com/wherry-k8s/wherry/internal/node/images"
 	"github.com/wherry-k8s/wherry/internal/node/network"
 	"github.com/wherry-k8s/wherry/internal/node/oci"
 	"github.com/wherry-k8s/wherry/internal/node/volumes"
-	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/version"
 )
 
@@ -39,31 +38,14 @@ const (
 	volumeDir = "volumes"
 )
 
-const (
-	maxPods      = 110
-	clusterRange = "10.244.0.0/16"
-	podRange     = "10.244.0.0/24"
-)
+const maxPods = 110
 
 // Config configures a Host.
 type Config struct {
 	// DataDir exists, and the caller has it to itself.
 	DataDir string
-	// Store is loaded, and is only read.
-	Store        *store.Store
-	ServiceRange netip.Prefix
-	// API is where the API server listens.
-	API netip.AddrPort
-	Log *slog.Logger
-}
-
-// Host is this machine, as a node.
-type Host struct {
-	// Node and Runtime are for node.Config.
-	Node    *corev1.Node
-	Runtime *oci.Runtime
-
-	network *network.Network
+	// Environment's store is loaded, and is only read.
+	node.Environment
 }
 
 // Check says why this machine cannot run containers, if it cannot. It changes nothing.
@@ -76,52 +58,80 @@ func Check() error {
 }
 
 // Open prepares the machine, and takes over the network that an earlier process left.
-func Open(cfg Config) (_ *Host, err error) {
+// Containers and their traffic go on after Close.
+func Open(cfg Config) (nodes node.Nodes, err error) {
 	if err := Check(); err != nil {
-		return nil, err
+		return nodes, err
 	}
 	dataDir, err := resolve(cfg.DataDir)
 	if err != nil {
-		return nil, err
+		return nodes, err
 	}
 	own := oci.Config{
 		Dir: filepath.Join(dataDir, nodeDir), VolumeDir: filepath.Join(dataDir, volumeDir),
 		Log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 	}
 	if own.Program, err = oci.FindProgram(); err != nil {
-		return nil, err
+		return nodes, err
 	}
 	if own.Images, err = Images(dataDir); err != nil {
-		return nil, err
+		return nodes, err
 	}
 	d, err := describe(own.Dir, own.Program)
 	if err != nil {
-		return nil, err
+		return nodes, err
+	}
+	if d.Name, d.PodRange, err = cfg.identity(); err != nil {
+		return nodes, err
 	}
 	own.Memory = d.Capacity.Memory().Value()
 	own.Network, err = network.Open(network.Config{
-		Store: cfg.Store, Node: d.Name, Owner: dataDir, API: cfg.API, Log: cfg.Log,
-		PodRange: d.PodRange, ClusterRange: netip.MustParsePrefix(clusterRange), ServiceRange: cfg.ServiceRange,
+		Store: cfg.Store, Node: d.Name, Owner: dataDir, Address: cfg.Address, API: cfg.API, Peers: cfg.Peers, Log: cfg.Log,
+		PodRange: d.PodRange, ClusterRange: node.ClusterRange(), ServiceRange: cfg.ServiceRange,
 	})
 	if err != nil {
-		return nil, err
+		return nodes, err
 	}
 	d.Address = own.Network.Address()
-	h := &Host{Node: node.NewNode(d), network: own.Network}
-	h.Node.Annotations = map[string]string{node.VolumeRootAnnotation: own.VolumeDir}
-	if h.Runtime, err = oci.New(own); err != nil {
-		return nil, errors.Join(err, own.Network.Close())
+	described := node.NewNode(d)
+	described.Annotations = map[string]string{node.VolumeRootAnnotation: own.VolumeDir}
+	containers, err := oci.New(own)
+	if err != nil {
+		return nodes, errors.Join(err, own.Network.Close())
 	}
-	return h, nil
+	return node.Nodes{
+		Runtime: containers, Objects: []*corev1.Node{described}, Routed: true,
+		Release: own.Network.Release, SetAPI: own.Network.SetAPI,
+		Run: func(ctx context.Context) {
+			if err := own.Network.Run(ctx); err != nil && ctx.Err() == nil {
+				own.Log.Error("the node's network stopped", "error", err)
+			}
+		},
+		Close: func() error {
+			containers.Close()
+			return own.Network.Close()
+		},
+	}, nil
 }
 
-// Run serves the Service rules, DNS and the ingress until ctx ends.
-func (h *Host) Run(ctx context.Context) error { return h.network.Run(ctx) }
-
-// Close follows Run and the agent's Run. Containers and their traffic go on.
-func (h *Host) Close() error {
-	h.Runtime.Close()
-	return h.network.Close()
+// identity returns the node's name and pod range. A server's own node keeps those that it has had.
+func (cfg Config) identity() (string, netip.Prefix, error) {
+	if cfg.Name != "" {
+		return cfg.Name, cfg.PodRange, nil
+	}
+	name, _ := node.Name(cfg.DataDir)
+	state := cfg.Store.Durable()
+	ranges := node.FreeRanges(state)
+	for n := range kinds.Nodes.List(state, "") {
+		pods, err := netip.ParsePrefix(n.Spec.PodCIDR)
+		if err == nil && n.Name == name && node.ClusterRange().Contains(pods.Addr()) {
+			ranges = []netip.Prefix{pods}
+		}
+	}
+	if len(ranges) == 0 {
+		return "", netip.Prefix{}, node.ErrNoRange
+	}
+	return name, ranges[0], node.KeepName(cfg.DataDir, name)
 }
 
 // Images opens the images of a data directory, which a running server may share.
@@ -178,16 +188,12 @@ func resolve(dir string) (string, error) {
 }
 
 func describe(dir, program string) (d node.Description, err error) {
-	if d.Name, err = nodeName(dir); err != nil {
-		return d, err
-	}
 	var system unix.Sysinfo_t
 	var kernel unix.Utsname
 	var disk unix.Statfs_t
 	if err := errors.Join(unix.Sysinfo(&system), unix.Uname(&kernel), unix.Statfs(dir, &disk)); err != nil {
 		return d, fmt.Errorf("measure the machine: %w", err)
 	}
-	d.PodRange = netip.MustParsePrefix(podRange)
 	d.Capacity = corev1.ResourceList{
 		corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
 		corev1.ResourceMemory:           bytesOf(system.Totalram, system.Unit),
@@ -212,21 +218,4 @@ func bytesOf[N, S ~int32 | ~int64 | ~uint32 | ~uint64](count N, size S) resource
 func readText(path string) string {
 	data, _ := os.ReadFile(path)
 	return string(bytes.TrimSpace(data))
-}
-
-// nodeName is the machine's name when the node first started. It stays, since
-// pods and volumes are bound to it.
-func nodeName(dir string) (string, error) {
-	path := filepath.Join(dir, "name")
-	if name := readText(path); name != "" {
-		return name, nil
-	}
-	name, _ := os.Hostname()
-	if name = strings.ToLower(name); len(validation.IsDNS1123Subdomain(name))+len(validation.IsValidLabelValue(name)) > 0 {
-		name = "wherry"
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", err
-	}
-	return name, os.WriteFile(path, []byte(name+"\n"), 0o600)
 }

@@ -57,11 +57,7 @@ func TestTokensRotate(t *testing.T) {
 	check(t, err)
 
 	s, err := server.Start(t.Context(), server.Config{Clock: now, Nodes: func(_ context.Context, env server.NodeEnvironment) (server.Nodes, error) {
-		h, err := host.Open(host.Config{DataDir: dir, Store: env.Store, ServiceRange: env.ServiceRange, API: env.API})
-		if err != nil {
-			return server.Nodes{}, err
-		}
-		return server.Nodes{Runtime: h.Runtime, Objects: []*corev1.Node{h.Node}, Run: func(ctx context.Context) { _ = h.Run(ctx) }, Close: h.Close}, nil
+		return host.Open(host.Config{DataDir: dir, Environment: env})
 	}})
 	check(t, err)
 	defer func() { check(t, errors.Join(s.Close(), host.Reset(dir))) }()

@@ -130,6 +130,16 @@ func (c *Config) setUpGateway() error {
 	if err := netlink.AddrReplace(link, &netlink.Addr{IPNet: single(c.gateway())}); err != nil {
 		return fmt.Errorf("give %s its address: %w", gatewayLink, err)
 	}
+	// A node that has joined anew may have had another range, which may now be another node's.
+	addrs, err := redump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, unix.AF_INET) })
+	for _, a := range addrs {
+		if toAddr(a.IP) != c.gateway() {
+			err = errors.Join(err, netlink.AddrDel(link, &a))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("remove the old addresses of %s: %w", gatewayLink, err)
+	}
 	// The cluster range ends here too, so that packets for a pod that is gone
 	// do not leave by the default route.
 	for _, p := range []netip.Prefix{c.ServiceRange, c.ClusterRange} {

@@ -48,7 +48,7 @@ type Config struct {
 	PodRange, ClusterRange, ServiceRange netip.Prefix
 	// Address is the node's InternalIP. The zero value picks one: see [Network.Address].
 	Address netip.Addr
-	// API is where the API server listens on this machine, on loopback or not.
+	// API is where the API server listens, on loopback or not.
 	// The kubernetes Service leads there; with the zero value, to its endpoints.
 	API netip.AddrPort
 
@@ -61,6 +61,18 @@ type Config struct {
 
 // gateway is the node's own address in its pod range.
 func (c *Config) gateway() netip.Addr { return c.PodRange.Addr().Next() }
+
+// setAPI stores an address of the API server in the form that pods can be sent to.
+func (c *Config) setAPI(api netip.AddrPort) {
+	switch addr := api.Addr().Unmap(); {
+	case addr.IsUnspecified():
+		c.API = netip.AddrPortFrom(c.gateway(), api.Port())
+	case addr.Is4():
+		c.API = netip.AddrPortFrom(addr, api.Port())
+	default:
+		c.API = netip.AddrPort{}
+	}
+}
 
 func (c *Config) check() error {
 	for _, p := range []netip.Prefix{c.PodRange, c.ClusterRange, c.ServiceRange} {
@@ -103,13 +115,7 @@ func Open(cfg Config) (_ *Network, err error) {
 		return nil, err
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	if api := cfg.API.Addr().Unmap(); api.IsUnspecified() {
-		cfg.API = netip.AddrPortFrom(cfg.gateway(), cfg.API.Port())
-	} else if api.Is4() {
-		cfg.API = netip.AddrPortFrom(api, cfg.API.Port())
-	} else {
-		cfg.API = netip.AddrPort{}
-	}
+	cfg.setAPI(cfg.API)
 	n := &Network{
 		cfg:     cfg,
 		ingress: ingress.New(ingress.Config{Store: cfg.Store, HTTP: ":80", HTTPS: ":443", Log: cfg.Log}),

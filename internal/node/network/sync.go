@@ -5,11 +5,13 @@ package network
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -51,6 +53,17 @@ func (n *Network) load(state *store.Snapshot) error {
 			}
 		}
 	})
+}
+
+// SetAPI replaces Config.API, for new connections.
+func (n *Network) SetAPI(api netip.AddrPort) {
+	err := n.edit(func() {
+		n.cfg.setAPI(api)
+		n.setService(metav1.NamespaceDefault, "kubernetes")
+	})
+	if err != nil {
+		n.cfg.Log.Error("cannot lead the kubernetes Service to another server", "error", err)
+	}
 }
 
 func (n *Network) setService(namespace, name string) {

@@ -21,21 +21,25 @@ func Nodes(n int) ([]*corev1.Node, error) {
 	if n < 0 || n > maxNodes {
 		return nil, fmt.Errorf("cannot simulate %d nodes: the most is %d", n, maxNodes)
 	}
-	capacity := corev1.ResourceList{
-		corev1.ResourceCPU:              resource.MustParse("64"),
-		corev1.ResourceMemory:           resource.MustParse("256Gi"),
-		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"),
-		corev1.ResourcePods:             resource.MustParse("250"),
-	}
 	nodes := make([]*corev1.Node, n)
 	for i := range nodes {
-		base := netip.AddrFrom4([4]byte{10, byte(128 + i>>8), byte(i), 0})
-		nodes[i] = node.NewNode(node.Description{
-			Name: fmt.Sprintf("node-%d", i+1), Address: base.Next(), PodRange: netip.PrefixFrom(base, 24), Capacity: capacity,
-			Info: corev1.NodeSystemInfo{Architecture: runtime.GOARCH, OSImage: "Simulated", ContainerRuntimeVersion: "simulated://1"},
-		})
+		nodes[i] = Node(fmt.Sprintf("node-%d", i+1), netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(128 + i>>8), byte(i), 0}), 24))
 	}
 	return nodes, nil
+}
+
+// Node returns one such node.
+func Node(name string, pods netip.Prefix) *corev1.Node {
+	return node.NewNode(node.Description{
+		Name: name, Address: pods.Addr().Next(), PodRange: pods,
+		Info: corev1.NodeSystemInfo{Architecture: runtime.GOARCH, OSImage: "Simulated", ContainerRuntimeVersion: "simulated://1"},
+		Capacity: corev1.ResourceList{
+			corev1.ResourceCPU:              resource.MustParse("64"),
+			corev1.ResourceMemory:           resource.MustParse("256Gi"),
+			corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"),
+			corev1.ResourcePods:             resource.MustParse("250"),
+		},
+	})
 }
 
 // addressRange hands out the addresses of a /24 in turn, so that one just freed

@@ -1,4 +1,4 @@
-package local
+package hub
 
 import (
 	"context"
@@ -23,10 +23,11 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// Endpoints returns the part of the API that an agent answers: pods' logs and
-// streams, and with real containers their metrics. The agent may be nil.
-func Endpoints(r *registry.Registry, agent *node.Agent) []api.Endpoint {
-	streams := node.StreamHandler(r.Store, agent)
+// Endpoints returns the part of the API that agents answer: pods' logs and
+// streams, and with real containers their metrics.
+func (h *Hub) Endpoints() []api.Endpoint {
+	r, own := h.cfg.Registry, h.local.Load()
+	streams := node.StreamHandler(r.Store, own.Agent)
 	stream := func(subresource, kind string, verbs ...string) api.Endpoint {
 		return api.Endpoint{
 			GroupVersion: corev1.SchemeGroupVersion, Streams: true,
@@ -36,6 +37,10 @@ func Endpoints(r *registry.Registry, agent *node.Agent) []api.Endpoint {
 					if err := admitConnection(r, c, kind); err != nil {
 						return err
 					}
+				}
+				state := r.Store.Durable()
+				if pod := kinds.Pods.Get(state, c.Namespace, c.Info.Name); pod != nil && joined(kinds.Nodes.Get(state, "", pod.Spec.NodeName)) {
+					return h.proxy(c, pod.Spec.NodeName)
 				}
 				streams.ServeHTTP(c.Writer, c.Request)
 				return nil
@@ -48,14 +53,14 @@ func Endpoints(r *registry.Registry, agent *node.Agent) []api.Endpoint {
 		stream("exec", "PodExecOptions", "create", "get"),
 		stream("portforward", "PodPortForwardOptions", "create", "get"),
 	}
-	if agent == nil || !agent.Measures() {
+	if !own.Containers {
 		return endpoints
 	}
 	return append(endpoints,
-		metrics(r.Store, kinds.Pods, "PodMetrics", agent.PodMetrics, func(items []metricsv1beta1.PodMetrics) runtime.Object {
+		metrics(r.Store, kinds.Pods, "PodMetrics", h.podMetrics, func(items []metricsv1beta1.PodMetrics) runtime.Object {
 			return &metricsv1beta1.PodMetricsList{Items: items}
 		}),
-		metrics(r.Store, kinds.Nodes, "NodeMetrics", agent.NodeMetrics, func(items []metricsv1beta1.NodeMetrics) runtime.Object {
+		metrics(r.Store, kinds.Nodes, "NodeMetrics", h.nodeMetrics, func(items []metricsv1beta1.NodeMetrics) runtime.Object {
 			return &metricsv1beta1.NodeMetricsList{Items: items}
 		}))
 }

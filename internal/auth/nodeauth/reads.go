@@ -1,0 +1,136 @@
+package nodeauth
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/ingress/class"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Shared returns the resources that every node reads in full, for its Service
+// rules, tunnel, DNS, ingress and runtime.
+func Shared() []string {
+	return []string{
+		kinds.Services.Resource(), kinds.EndpointSlices.Resource(), kinds.Nodes.Resource(), kinds.Namespaces.Resource(),
+		kinds.Ingresses.Resource(), kinds.IngressClasses.Resource(), kinds.RuntimeClasses.Resource(),
+	}
+}
+
+// Private returns the resources of which a node reads only what Uses gives it.
+func Private() []string {
+	return []string{
+		kinds.Pods.Resource(), kinds.ConfigMaps.Resource(), kinds.Secrets.Resource(),
+		kinds.PersistentVolumeClaims.Resource(), kinds.PersistentVolumes.Resource(),
+	}
+}
+
+// Keys is a set of objects, which need not exist.
+type Keys map[store.Key]bool
+
+// Uses returns the private objects that a node may read: its pods, what they
+// refer to, the volumes on its disk, and the built-in ingress's certificates.
+func Uses(state store.Reader, name string) Keys {
+	keys := Keys{}
+	for pod := range kinds.Pods.Find(state, kinds.OnNode(name)) {
+		keys.addPod(state, pod)
+	}
+	for volume := range kinds.PersistentVolumes.List(state, "") {
+		if volume.Annotations[node.VolumeNodeAnnotation] == name {
+			keys[kinds.PersistentVolumes.KeyOf(volume)] = true
+		}
+	}
+	for in := range kinds.Ingresses.List(state, "") {
+		for _, t := range in.Spec.TLS {
+			// Naming a Secret in an Ingress must not send a password to every node.
+			secret := kinds.Secrets.Get(state, in.Namespace, t.SecretName)
+			if secret != nil && secret.Data[corev1.TLSPrivateKeyKey] != nil && class.Serves(state, in) {
+				keys[kinds.Secrets.KeyOf(secret)] = true
+			}
+		}
+	}
+	return keys
+}
+
+func (k Keys) addPod(state store.Reader, pod *corev1.Pod) {
+	ns, spec := pod.Namespace, &pod.Spec
+	k[kinds.Pods.KeyOf(pod)] = true
+	for _, ref := range spec.ImagePullSecrets {
+		k[kinds.Secrets.Key(ns, ref.Name)] = true
+	}
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			k.addEnvironment(ns, containers[i].Env, containers[i].EnvFrom)
+		}
+	}
+	for i := range spec.EphemeralContainers {
+		k.addEnvironment(ns, spec.EphemeralContainers[i].Env, spec.EphemeralContainers[i].EnvFrom)
+	}
+	for i := range spec.Volumes {
+		switch v := &spec.Volumes[i]; {
+		case v.ConfigMap != nil:
+			k[kinds.ConfigMaps.Key(ns, v.ConfigMap.Name)] = true
+		case v.Secret != nil:
+			k[kinds.Secrets.Key(ns, v.Secret.SecretName)] = true
+		case v.PersistentVolumeClaim != nil:
+			k.addClaim(state, ns, v.PersistentVolumeClaim.ClaimName)
+		case v.Ephemeral != nil:
+			k.addClaim(state, ns, pod.Name+"-"+v.Name)
+		}
+	}
+	for _, p := range projections(pod) {
+		if p.ConfigMap != nil {
+			k[kinds.ConfigMaps.Key(ns, p.ConfigMap.Name)] = true
+		}
+		if p.Secret != nil {
+			k[kinds.Secrets.Key(ns, p.Secret.Name)] = true
+		}
+	}
+}
+
+func projections(pod *corev1.Pod) (sources []corev1.VolumeProjection) {
+	for i := range pod.Spec.Volumes {
+		if p := pod.Spec.Volumes[i].Projected; p != nil {
+			sources = slices.Concat(sources, p.Sources)
+		}
+	}
+	return sources
+}
+
+func (k Keys) addEnvironment(ns string, env []corev1.EnvVar, from []corev1.EnvFromSource) {
+	for _, e := range env {
+		switch source := e.ValueFrom; {
+		case source == nil:
+		case source.ConfigMapKeyRef != nil:
+			k[kinds.ConfigMaps.Key(ns, source.ConfigMapKeyRef.Name)] = true
+		case source.SecretKeyRef != nil:
+			k[kinds.Secrets.Key(ns, source.SecretKeyRef.Name)] = true
+		}
+	}
+	for _, source := range from {
+		if source.ConfigMapRef != nil {
+			k[kinds.ConfigMaps.Key(ns, source.ConfigMapRef.Name)] = true
+		}
+		if source.SecretRef != nil {
+			k[kinds.Secrets.Key(ns, source.SecretRef.Name)] = true
+		}
+	}
+}
+
+// addClaim adds a claim's volume only if that names the claim in turn, since
+// anybody can write a volume's name in a claim.
+func (k Keys) addClaim(state store.Reader, ns, name string) {
+	k[kinds.PersistentVolumeClaims.Key(ns, name)] = true
+	claim := kinds.PersistentVolumeClaims.Get(state, ns, name)
+	if claim == nil {
+		return
+	}
+	if volume := kinds.PersistentVolumes.Get(state, "", claim.Spec.VolumeName); volume != nil {
+		if ref := volume.Spec.ClaimRef; ref != nil && ref.Namespace == ns && ref.Name == name {
+			k[kinds.PersistentVolumes.KeyOf(volume)] = true
+		}
+	}
+}

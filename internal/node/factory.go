@@ -1,0 +1,51 @@
+package node
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/wherry-k8s/wherry/internal/clock"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// Factory makes the nodes of an agent. It is how a program plugs in the
+// container runtime, which the server must not link.
+type Factory func(context.Context, Environment) (Nodes, error)
+
+// Environment is what a server, or the link to one, offers its nodes.
+type Environment struct {
+	Store *store.Store
+	// Name and PodRange are set for a node that has joined. A server's own nodes choose theirs.
+	Name     string
+	PodRange netip.Prefix
+	// Address, if set, is the node's InternalIP.
+	Address      netip.Addr
+	ServiceRange netip.Prefix
+	// API is where the server listens.
+	API netip.AddrPort
+	// Peers returns once every other Ready node has released a pod, or ctx ends.
+	Peers func(context.Context, *corev1.Pod)
+	Clock *clock.Clock
+	Log   *slog.Logger
+}
+
+// Nodes are the nodes that one agent serves.
+type Nodes struct {
+	Runtime Runtime
+	Objects []*corev1.Node
+	// Routed says that this process can reach pods at their addresses.
+	Routed bool
+
+	// The rest may be nil.
+
+	// Release returns once these nodes send a pod no more traffic, or ctx ends.
+	Release func(context.Context, *corev1.Pod)
+	// SetAPI replaces Environment.API.
+	SetAPI func(netip.AddrPort)
+	// Run runs beside the agent until its context ends. Close follows both.
+	Run   func(context.Context)
+	Close func() error
+}

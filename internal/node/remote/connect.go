@@ -1,0 +1,128 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/node/wire"
+)
+
+// retryDelay is the longest wait between rounds of the servers.
+const retryDelay = time.Second
+
+// errRenewed ends a session whose connection has the old certificate.
+var errRenewed = errors.New("the certificate was renewed")
+
+// fatal marks a failure that no other server, and no later attempt, would mend.
+type fatal struct{ error }
+
+func (f fatal) Unwrap() error { return f.error }
+
+// connect keeps the node in a session with some server. It returns when ctx
+// ends, or with the reason that the node cannot go on.
+func (a *agent) connect(ctx context.Context) error {
+	var failed []string // the servers that have had their turn in this round
+	mayUseToken, reported := a.cfg.Token != "", false
+	for ctx.Err() == nil {
+		untried := slices.DeleteFunc(a.servers(), func(host string) bool { return slices.Contains(failed, host) })
+		if len(untried) == 0 {
+			if a.member.get().ServiceRange.IsValid() && a.mirror.whole() {
+				a.markUsable()
+			}
+			failed = nil
+			pause(ctx, retryDelay/4+rand.N(retryDelay*3/4))
+			continue
+		}
+		served, err := a.visit(ctx, untried[0], mayUseToken)
+		if served {
+			// A token is for the start alone, or deleting the Node would revoke nothing.
+			failed, mayUseToken, reported = nil, false, false
+		}
+		switch {
+		case ctx.Err() != nil, errors.Is(err, errRenewed):
+			continue
+		case errors.As(err, &fatal{}):
+			return err
+		case !reported:
+			a.cfg.Log.Warn("no server for now; pods keep running", "server", untried[0], "error", err)
+			reported = true
+		}
+		failed = append(failed, untried[0])
+	}
+	return nil
+}
+
+// visit joins at a server if the node must, and has a session there.
+func (a *agent) visit(ctx context.Context, host string, mayUseToken bool) (served bool, err error) {
+	before := a.member.get()
+	if before.Certificate != "" {
+		if served, err = a.attend(ctx, host); served || !refused(err) {
+			return served, err
+		}
+		if !mayUseToken && a.cfg.Admin == nil {
+			return false, fatal{explain(err)}
+		}
+	}
+	if err := a.member.join(ctx, host); err != nil {
+		// Somebody is watching a join by token. A server's own node waits for its cluster.
+		if a.cfg.Admin == nil || apierrors.IsAlreadyExists(err) || apierrors.IsBadRequest(err) {
+			err = fatal{fmt.Errorf("cannot join: %w", err)}
+		}
+		return false, err
+	}
+	select {
+	case <-a.usable:
+		if now := a.member.get().PodRange; now != before.PodRange {
+			return false, fatal{fmt.Errorf("the node has joined again, with the pod range %s in place of %s: start it again", now, before.PodRange)}
+		}
+	default:
+	}
+	return a.attend(ctx, host)
+}
+
+// refused reports whether a server will not have the node's certificate.
+func refused(err error) bool {
+	return apierrors.IsUnauthorized(err) || apierrors.ReasonForError(err) == wire.Revoked
+}
+
+func explain(refusal error) error {
+	const rejoin = "run `wherry token` on a server, and what it prints here"
+	if apierrors.IsUnauthorized(refusal) {
+		return errors.New("the server refuses the node's certificate, which has expired or is damaged: " + rejoin + "; the node keeps its name and pods")
+	}
+	return fmt.Errorf("%w: `wherry reset` removes its containers; to join again, %s", refusal, rejoin)
+}
+
+// servers returns the host and port of each known server: those given first,
+// and then the endpoints of the kubernetes Service.
+func (a *agent) servers() (hosts []string) {
+	add := func(host string) {
+		if !slices.Contains(hosts, host) {
+			hosts = append(hosts, host)
+		}
+	}
+	for _, server := range slices.Concat(a.cfg.Servers, a.member.get().Servers) {
+		if host, err := hostOf(server); err == nil {
+			add(host)
+		}
+	}
+	for set := range kinds.EndpointSlices.Find(a.mirror.Durable(), kinds.Labelled(metav1.NamespaceDefault, discoveryv1.LabelServiceName, "kubernetes")) {
+		for _, e := range set.Endpoints {
+			if len(e.Addresses) > 0 && len(set.Ports) > 0 && set.Ports[0].Port != nil {
+				add(net.JoinHostPort(e.Addresses[0], strconv.Itoa(int(*set.Ports[0].Port))))
+			}
+		}
+	}
+	return hosts
+}

@@ -1,0 +1,130 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
+	"github.com/wherry-k8s/wherry/internal/node/wire"
+	"github.com/wherry-k8s/wherry/internal/store"
+	"github.com/wherry-k8s/wherry/internal/store/bolt"
+)
+
+// mirror is the node's copy of what it may read. Its objects have the server's
+// resourceVersions. The agent acts only on what is durable, so after a crash no
+// container is here whose pod is not.
+type mirror struct {
+	*store.Store
+	catalog *kinds.Catalog
+}
+
+// wholeKey is in a mirror once a feed has filled it. One without is no ground
+// for stopping a pod.
+func wholeKey() store.Key { return kinds.ClusterSecrets.Key("", "whole") }
+
+func openMirror(ctx context.Context, cfg Config) (*mirror, error) {
+	m, path := &mirror{catalog: kinds.NewCatalog(builtin.All())}, MirrorFile(cfg.DataDir)
+	open := func() error {
+		backend, err := bolt.Open(path)
+		if err != nil {
+			return err
+		}
+		if m.Store, err = store.Open(ctx, store.Config{Codec: m.catalog, Backend: backend, Log: cfg.Log}); err != nil {
+			return errors.Join(err, backend.Close())
+		}
+		return nil
+	}
+	err := open()
+	if errors.Is(err, bolt.ErrLocked) {
+		return nil, fmt.Errorf("the data directory %s is locked by another Wherry: stop that one, or give --data-dir another directory", cfg.DataDir)
+	} else if err != nil && os.Remove(path) == nil {
+		cfg.Log.Warn("the node's copy of the cluster cannot be read, and is fetched anew", "path", path)
+		err = open()
+	}
+	return m, err
+}
+
+func (m *mirror) whole() bool { return m.Durable().Get(wholeKey()) != nil }
+
+// An update brings the mirror into line with one feed.
+type update struct {
+	*mirror
+	// stale holds what was here before the feed and has not come again.
+	stale   map[store.Key]bool
+	commits []func(context.Context) error // not yet known to have succeeded
+}
+
+func (m *mirror) begin() *update {
+	u := &update{mirror: m, stale: map[store.Key]bool{}}
+	for key := range m.Pending().All() {
+		u.stale[key] = true
+	}
+	delete(u.stale, wholeKey())
+	return u
+}
+
+// apply lets changes share commits, and waits for them at any other message.
+func (u *update) apply(ctx context.Context, m *wire.Message) error {
+	if len(m.Changes) > 0 {
+		return u.write(m.Changes)
+	}
+	if m.Complete {
+		var gone []wire.Change
+		for key := range u.stale {
+			gone = append(gone, wire.Change{Key: key.String()})
+		}
+		for batch := range slices.Chunk(gone, store.MaxTxObjects) {
+			if err := u.write(batch); err != nil {
+				return err
+			}
+		}
+		if err := u.flush(ctx); err != nil {
+			return err
+		}
+		if err := u.write([]wire.Change{{Key: wholeKey().String(), Value: []byte{}}}); err != nil {
+			return err
+		}
+	}
+	return u.flush(ctx)
+}
+
+func (u *update) flush(ctx context.Context) error {
+	for _, wait := range u.commits {
+		if err := wait(ctx); err != nil {
+			return err
+		}
+	}
+	u.commits = nil
+	return nil
+}
+
+func (u *update) write(changes []wire.Change) error {
+	state, err := u.Update(func(tx *store.Tx) error {
+		for _, c := range changes {
+			key, _ := store.ParseKey(c.Key)
+			delete(u.stale, key)
+			old := tx.Get(key)
+			if c.Value == nil {
+				if old != nil {
+					tx.Delete(key, kinds.Shallow(old))
+				}
+				continue
+			}
+			obj, err := u.catalog.Decode(store.Record{Key: key, Value: c.Value})
+			if err != nil {
+				return fmt.Errorf("decoding %s: %w", key, err)
+			}
+			if version := obj.GetResourceVersion(); old == nil || !kinds.Equal(obj, old) {
+				tx.Put(key, obj)
+				obj.SetResourceVersion(version) // nobody else has seen it yet
+			}
+		}
+		return nil
+	})
+	u.commits = append(u.commits, state.Waiter())
+	return err
+}

@@ -1,0 +1,113 @@
+package remote
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/wire"
+	"github.com/wherry-k8s/wherry/internal/store"
+)
+
+// tunnels is a net.Listener of the connections that the node itself has made to
+// a server. Both ends have shown their certificates, so whatever comes through is
+// a server's request, which that has authorized.
+type tunnels struct {
+	opened chan net.Conn
+	closed chan struct{}
+	close  func()
+}
+
+func newTunnels() *tunnels {
+	t := &tunnels{opened: make(chan net.Conn), closed: make(chan struct{})}
+	t.close = sync.OnceFunc(func() { close(t.closed) })
+	return t
+}
+
+// open makes a tunnel, which may outlast ctx.
+func (t *tunnels) open(ctx context.Context, s *server, path string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	conn, err := (&tls.Dialer{Config: s.tls}).DialContext(ctx, "tcp", s.host)
+	if err != nil {
+		return err
+	}
+	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Length: 0\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", path, s.host, wire.TunnelProtocol)
+	if err != nil {
+		return err
+	}
+	tunnel := wire.Upgraded{Conn: conn, Reader: bufio.NewReader(conn)}
+	resp, err := http.ReadResponse(tunnel.Reader, nil)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusSwitchingProtocols {
+		return errors.New("the server answered " + resp.Status)
+	}
+	select {
+	case t.opened <- tunnel:
+		keep()
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+func (t *tunnels) Accept() (net.Conn, error) {
+	select {
+	case conn := <-t.opened:
+		return conn, nil
+	case <-t.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (t *tunnels) Close() error {
+	t.close()
+	return nil
+}
+
+func (*tunnels) Addr() net.Addr { return &net.TCPAddr{} }
+
+// serve answers through the tunnels until ctx ends.
+func (t *tunnels) serve(ctx context.Context, mirror *store.Store, pods *node.Agent) {
+	mux := http.NewServeMux()
+	mux.Handle("/", node.StreamHandler(mirror, pods))
+	mux.HandleFunc(wire.PodMetricsPath, func(w http.ResponseWriter, r *http.Request) {
+		_ = json.NewEncoder(w).Encode(pods.PodMetrics(r.Context(), slices.Collect(kinds.Pods.List(mirror.Durable(), ""))))
+	})
+	mux.HandleFunc(wire.NodeMetricsPath, func(w http.ResponseWriter, r *http.Request) {
+		_ = json.NewEncoder(w).Encode(pods.NodeMetrics(r.Context(), slices.Collect(kinds.Nodes.List(mirror.Durable(), ""))))
+	})
+	// The runtime stays open until the last request has left it.
+	var requests sync.RWMutex
+	web := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			requests.RLock()
+			defer requests.RUnlock()
+			if ctx.Err() == nil {
+				mux.ServeHTTP(w, r)
+			}
+		}),
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute,
+		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
+	}
+	context.AfterFunc(ctx, t.close)
+	_ = web.Serve(t) // until the listener is closed
+	_ = web.Close()
+	requests.Lock()
+	defer requests.Unlock()
+}
