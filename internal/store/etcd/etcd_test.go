@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -57,6 +58,16 @@ func TestTheNextLeaderHasEveryCommitAndTheLastCanAddNone(t *testing.T) {
 	wantError(t, st.Set(t, s, "late", "1"), "no longer leads")
 	must(t, st.Set(t, next, "c", "3"))
 	wantContents(t, st.Open(t, c.Direct(), 0), map[string]string{"b": "2", "c": "3"})
+}
+
+func TestALeaderThatWasPausedKnowsBeforeAnyTimerRuns(t *testing.T) {
+	for ago, want := range map[time.Duration]error{0: nil, leaseTTL: errLapsed} {
+		term := &Term{lease: &lease{}, held: t.Context()}
+		term.lease.asked.Store(new(time.Now().Add(-ago)))
+		if err := term.Err(); !errors.Is(err, want) {
+			t.Errorf("%s after its last renewal: got %v, want %v", ago, err, want)
+		}
+	}
 }
 
 func TestACommitWhoseAnswerIsLostIsStoredOnce(t *testing.T) {
