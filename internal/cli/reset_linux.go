@@ -28,7 +28,8 @@ func newReset() *cobra.Command {
 		Short:   "Remove a cluster from this machine, with all its data",
 		Long: `Remove the cluster in a data directory: its containers, links, rules, mounts and
 cgroups, and its objects, images and volumes. Stop "wherry up" first. On a machine
-that has joined, stop "wherry join" first; the rest of its cluster is untouched.`,
+that has joined, stop "wherry join" first. The rest of its cluster is untouched, and
+so is a cluster in etcd.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return reset(cmd, dataDir, yes) },
 	}
@@ -38,7 +39,9 @@ that has joined, stop "wherry join" first; the rest of its cluster is untouched.
 }
 
 func reset(cmd *cobra.Command, dataDir string, yes bool) error {
-	found := host.Exists(dataDir)
+	_, err := os.Stat(server.SharedFile(dataDir))
+	shared := err == nil
+	found := shared || host.Exists(dataDir)
 	for _, path := range []string{server.StoreFile(dataDir), remote.MirrorFile(dataDir)} {
 		// The lock is the store's own, taken without reading a file that may be damaged.
 		store, err := os.Open(path)
@@ -57,7 +60,7 @@ func reset(cmd *cobra.Command, dataDir string, yes bool) error {
 		return nil
 	}
 	name, _ := node.Name(dataDir)
-	joined := remote.Joined(dataDir)
+	joined := remote.Joined(dataDir) || shared
 	if !yes && !confirm(cmd, fmt.Sprintf("Remove the cluster in %s, with its containers and volumes?", dataDir)) {
 		return errors.New("nothing was removed: answer yes, or give --yes")
 	}
@@ -67,8 +70,10 @@ func reset(cmd *cobra.Command, dataDir string, yes bool) error {
 	if config := filepath.Join(dataDir, "kubeconfig"); kubeconfig.Check(config) == nil {
 		_ = os.Remove(config) // it may have been written elsewhere
 	}
-	if err := os.Remove(server.StoreFile(dataDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, path := range []string{server.StoreFile(dataDir), server.SharedFile(dataDir)} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	if err := remote.Forget(dataDir); err != nil {
 		return err

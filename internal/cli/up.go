@@ -6,16 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
-	"github.com/wherry-k8s/wherry/internal/heap"
+	"github.com/wherry-k8s/wherry/internal/node/remote"
 	"github.com/wherry-k8s/wherry/internal/replica"
 	"github.com/wherry-k8s/wherry/internal/server"
 	"github.com/wherry-k8s/wherry/internal/store/etcd"
@@ -24,13 +21,11 @@ import (
 // upOptions are the flags of `wherry up` that are not simply fields of the server's Config.
 type upOptions struct {
 	server.Config
+	daemon
 	inMemory bool
 	runtime  string
 	nodes    int
-	level    slog.Level
-
-	etcd      etcd.Config
-	advertise netip.Addr
+	etcd     etcd.Config
 }
 
 func newUp() *cobra.Command {
@@ -53,7 +48,6 @@ Each flag can also come from the environment: --data-dir from WHERRY_DATA_DIR.`,
 	f := cmd.Flags()
 	f.BoolVar(&o.inMemory, "in-memory", false, "keep nothing once the cluster stops")
 	f.StringVar(&o.Listen, "listen", "", "HOST:PORT of the API; port 0 picks a free one (default 127.0.0.1:6443, or with --etcd :6443)")
-	f.TextVar(&o.advertise, "advertise-address", netip.Addr{}, "address at which other hosts reach this one (default: found out)")
 	f.StringSliceVar(&o.Hosts, "tls-san", nil, "further names or addresses for the API's certificate")
 	f.StringVar(&o.Kubeconfig, "kubeconfig", "", "where to write the administrator's kubeconfig (default: kubeconfig in the data directory)")
 	f.StringVar(&o.runtime, "runtime", "containers", "what runs pods: containers, simulated or none")
@@ -61,7 +55,7 @@ Each flag can also come from the environment: --data-dir from WHERRY_DATA_DIR.`,
 	f.StringSliceVar(&o.Controllers, "controllers", []string{"*"}, "controllers to run: *, NAME, -NAME or none")
 	f.StringVar(&o.ServiceCIDR, "service-cidr", addresses.DefaultCIDR, "range of cluster IPs")
 	f.StringVar(&o.NodePorts, "node-port-range", addresses.DefaultNodePorts, "range of node ports")
-	f.TextVar(&o.level, "log-level", slog.LevelInfo, "debug, info, warn or error")
+	o.addFlags(cmd, &o.NodeName, &o.NodeIP)
 	_ = cmd.RegisterFlagCompletionFunc("runtime", cobra.FixedCompletions([]string{"containers", "simulated", "none"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
@@ -72,6 +66,8 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 		return errors.New("--in-memory and --data-dir exclude each other: give one of them")
 	case o.inMemory && o.shared():
 		return errors.New("--in-memory and --etcd exclude each other: give one of them")
+	case o.NodeName != "" && o.runtime != "containers":
+		return errors.New("--node-name names this machine's node, which only --runtime containers has")
 	case o.nodes < 1:
 		return errors.New("--nodes must be at least 1; for a cluster with no node, use --runtime none")
 	case o.nodes > 1 && o.runtime != "simulated":
@@ -86,10 +82,9 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 	} else {
 		o.Kubeconfig = cmp.Or(o.Kubeconfig, server.KubeconfigFile(o.DataDir))
 	}
-	o.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.level}))
 	switch o.runtime {
 	case "containers":
-		if o.Nodes, err = containerNode(o.DataDir); err != nil {
+		if o.Nodes, err = machineNode(o.DataDir); err != nil {
 			return err
 		}
 	case "simulated":
@@ -98,35 +93,43 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 	default:
 		return fmt.Errorf("unknown --runtime %q: use containers, simulated or none", o.runtime)
 	}
-
-	var tuning sync.WaitGroup
-	defer tuning.Wait()
-	ctx, cancel := context.WithCancel(cmd.Context())
-	defer cancel()
-	tuning.Go(func() { heap.Tune(ctx) })
-
-	s, err := o.start(ctx)
-	if err != nil {
-		return err
-	}
-	o.Log.Info("ready", "server", s.RESTConfig().Host, "kubeconfig", o.Kubeconfig, "runtime", o.runtime)
-	<-ctx.Done()
-	return s.Close()
+	return o.serve(cmd.Context(), func(ctx context.Context, log *slog.Logger) error {
+		if o.Log = log; o.shared() {
+			return o.runShared(ctx)
+		}
+		return o.runAlone(ctx)
+	})
 }
 
 func (o upOptions) shared() bool { return len(o.etcd.Endpoints) > 0 }
 
-// started is a server of either sort.
-type started interface {
-	RESTConfig() *rest.Config
-	Close() error
+func (o upOptions) announce(front *server.Front) {
+	o.Log.Info("ready", "server", front.URL(), "kubeconfig", o.Kubeconfig, "runtime", o.runtime)
 }
 
-func (o upOptions) start(ctx context.Context) (started, error) {
-	if !o.shared() {
-		o.Listen = cmp.Or(o.Listen, "127.0.0.1:6443")
-		return server.Start(ctx, o.Config)
+func (o upOptions) runAlone(ctx context.Context) error {
+	// A new cluster would take a joined node's pods for strays.
+	if o.DataDir != "" && remote.Joined(o.DataDir) {
+		return fmt.Errorf("%s holds a node that has joined a cluster: start it with `wherry join`, or remove it with `wherry reset`", o.DataDir)
 	}
-	o.Listen = cmp.Or(o.Listen, ":6443")
-	return replica.Start(ctx, replica.Config{Config: o.Config, Etcd: o.etcd, Advertise: o.advertise})
+	o.Listen = cmp.Or(o.Listen, "127.0.0.1:6443")
+	s, err := server.Start(ctx, o.Config)
+	if err != nil {
+		return err
+	}
+	if o.DataDir != "" {
+		_ = os.Remove(remote.MirrorFile(o.DataDir)) // there is one only after a move from etcd, and it is going stale
+	}
+	o.announce(s.Front)
+	<-ctx.Done()
+	return s.Close()
+}
+
+func (o upOptions) runShared(ctx context.Context) error {
+	cfg := replica.Config{Config: o.Config, Etcd: o.etcd}
+	cfg.Listen = cmp.Or(cfg.Listen, ":6443")
+	if o.runtime == "containers" {
+		cfg.Machine, cfg.Nodes = cfg.Nodes, nil
+	}
+	return replica.Run(ctx, cfg, func(r *replica.Replica) { o.announce(r.Front) })
 }

@@ -18,7 +18,7 @@ type Factory func(context.Context, Environment) (Nodes, error)
 // Environment is what a server, or the link to one, offers its nodes.
 type Environment struct {
 	Store *store.Store
-	// Name and PodRange are set for a node that has joined. A server's own nodes choose theirs.
+	// A node that has joined is given both. A server's own nodes choose what they are not given.
 	Name     string
 	PodRange netip.Prefix
 	// Address, if set, is the node's InternalIP.

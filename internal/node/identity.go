@@ -73,6 +73,18 @@ func Name(dataDir string) (name string, kept bool) {
 	return name, false
 }
 
+// ChooseName returns the name that a data directory's node is to have. An empty wanted means any.
+func ChooseName(dataDir, wanted string) (string, error) {
+	name, kept := Name(dataDir)
+	switch {
+	case wanted == "" || wanted == name:
+		return name, nil
+	case kept:
+		return "", fmt.Errorf("the node in %s is named %q, and cannot be renamed: run `wherry reset` first", dataDir, name)
+	}
+	return wanted, CheckName(wanted)
+}
+
 // KeepName makes a name that of a data directory's node for good, since pods
 // and volumes are about to be bound to it.
 func KeepName(dataDir, name string) error {

@@ -23,7 +23,7 @@ import (
 
 func describe(cfg Config, listening netip.AddrPort) (etcd.Server, error) {
 	ranges, err := cfg.Ranges()
-	addr := cfg.Advertise
+	addr := cfg.NodeIP
 	if !addr.IsValid() {
 		addr = listening.Addr()
 	}
@@ -54,7 +54,7 @@ func ownAddress(endpoints []string) netip.Addr {
 }
 
 // check refuses to start where this server would not fit in, before it has changed anything.
-func (r *Replica) check(ctx context.Context) error {
+func (r *Replica) check(ctx context.Context, known []byte) error {
 	others, err := r.client.Servers(ctx)
 	if err != nil {
 		return err
@@ -65,38 +65,30 @@ func (r *Replica) check(ctx context.Context) error {
 		case other.ServiceCIDR != r.self.ServiceCIDR, other.NodePorts != r.self.NodePorts:
 			return fmt.Errorf("the server at %s has --service-cidr %s --node-port-range %s: give this one the same", other.Address, other.ServiceCIDR, other.NodePorts)
 		case other.Address.Addr().IsLoopback() != r.self.Address.Addr().IsLoopback():
-			return fmt.Errorf("servers at %s and %s could not reach each other: give each a --listen or --advertise-address that is not loopback", other.Address, r.self.Address)
+			return fmt.Errorf("servers at %s and %s could not reach each other: give each a --listen or --node-ip that is not loopback", other.Address, r.self.Address)
 		}
 	}
-	if r.cfg.DataDir == "" {
-		return nil
-	}
 	authority, err := r.storedAuthority(ctx)
-	if err != nil {
-		return err
-	}
-	return checkDataDir(r.cfg.DataDir, authority)
-}
-
-// checkDataDir keeps a host from changing clusters by a slip: its node would stop every container.
-func checkDataDir(dir string, authority *pki.Authority) error {
-	if _, err := os.Lstat(server.StoreFile(dir)); err == nil {
-		return fmt.Errorf("%s holds a cluster: to take it along, run `wherry backup FILE` and `wherry restore FILE --etcd URL`; then move that file aside", server.StoreFile(dir))
-	}
-	known, err := os.ReadFile(server.SharedFile(dir))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err == nil && (authority == nil || !bytes.Equal(known, authority.Cert)):
-		return fmt.Errorf("%s belongs to a cluster that this etcd does not have: check --etcd and --etcd-prefix, restore a backup, or remove %s to start anew", dir, server.SharedFile(dir))
+	if dir := r.cfg.DataDir; err == nil && known != nil && (authority == nil || !bytes.Equal(known, authority.Cert)) {
+		return fmt.Errorf("%s belongs to a cluster that this etcd does not have: check --etcd and --etcd-prefix, restore a backup, or start anew with `wherry reset`", dir)
 	}
 	return err
 }
 
-func remember(dir string, authority *pki.Authority) error {
-	if dir == "" {
-		return nil
+// knownAuthority returns the certificate of the cluster that a data directory has
+// served, if any. A host must not change clusters by a slip: its node would stop every container.
+func knownAuthority(dir string) ([]byte, error) {
+	if _, err := os.Lstat(server.StoreFile(dir)); err == nil {
+		return nil, fmt.Errorf("%s holds a cluster: to take it along, run `wherry backup FILE` and `wherry restore FILE --etcd URL`; then move that file aside", server.StoreFile(dir))
 	}
+	known, err := os.ReadFile(server.SharedFile(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return known, err
+}
+
+func remember(dir string, authority *pki.Authority) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}

@@ -9,13 +9,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/wherry-k8s/wherry/internal/auth/pki"
 	"github.com/wherry-k8s/wherry/internal/controlplane"
+	"github.com/wherry-k8s/wherry/internal/node"
 	"github.com/wherry-k8s/wherry/internal/server"
 	"github.com/wherry-k8s/wherry/internal/store/etcd"
 )
@@ -25,8 +25,8 @@ type Config struct {
 	// Config's Nodes run on whichever server leads, so they must be simulated.
 	server.Config
 	Etcd etcd.Config
-	// Advertise is where the others reach this server. The zero value has it found out.
-	Advertise netip.Addr
+	// Machine, if set, makes this machine's own node.
+	Machine node.Factory
 }
 
 // Replica is a running server.
@@ -40,46 +40,57 @@ type Replica struct {
 
 	role   atomic.Pointer[role]
 	roleMu sync.Mutex // held to replace role
-	// failed receives why a term could not begin, which ends a start.
-	failed chan error
 
-	stop    context.CancelFunc
+	serving   chan struct{} // closed once Authority is set
+	nodeReady chan struct{}
+
+	life    context.Context
+	stop    context.CancelCauseFunc
 	running sync.WaitGroup
 }
 
-// Start returns a server that knows its leader, or is it. It runs until Close; ctx bounds only the start.
-func Start(ctx context.Context, cfg Config) (*Replica, error) {
+// Run serves until ctx ends, and then returns nil. It calls ready once the server
+// knows its leader, or is it, and its node is Ready. Real containers keep running.
+func Run(ctx context.Context, cfg Config, ready func(*Replica)) error {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	cfg.Routed = cfg.Machine != nil
 	front, err := server.Listen(cfg.Config)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	r := &Replica{Front: front, cfg: cfg, failed: make(chan error, 1), stop: stop}
+	r := &Replica{Front: front, cfg: cfg, serving: make(chan struct{}), nodeReady: make(chan struct{})}
+	r.life, r.stop = context.WithCancelCause(ctx)
 	r.role.Store(&role{replaced: make(chan struct{})})
-	if err := r.start(ctx, life); err != nil {
-		return nil, errors.Join(err, r.Close())
+	if err := r.start(r.life); err != nil {
+		r.stop(err)
+	} else {
+		ready(r)
 	}
-	return r, nil
+	if <-r.life.Done(); ctx.Err() == nil {
+		err = context.Cause(r.life)
+	}
+	return errors.Join(err, r.close())
 }
 
-func (r *Replica) start(ctx, life context.Context) (err error) {
-	if r.client, err = etcd.Dial(ctx, r.cfg.Etcd); err != nil {
-		return err
-	}
-	if r.self, err = describe(r.cfg, r.Address()); err != nil {
-		return err
-	}
-	if err := r.check(ctx); err != nil {
-		return err
-	}
-	member, err := r.client.NewMember(ctx, r.self)
+func (r *Replica) start(ctx context.Context) error {
+	known, err := knownAuthority(r.cfg.DataDir)
 	if err != nil {
 		return err
 	}
-	member.Observe = r.observe
-	member.Lead = func(term *etcd.Term) error { return r.lead(life, term) }
-	r.running.Go(func() { member.Run(life) })
+	// A server that has been here before waits for etcd, and meanwhile looks after its pods.
+	if known != nil && r.cfg.Machine != nil {
+		r.startNode(ctx, known)
+	}
+	member, err := r.connect(ctx, known)
+	for known != nil && etcd.Unreachable(err) && ctx.Err() == nil {
+		r.observe(etcd.View{Err: err})
+		member, err = r.connect(ctx, known)
+	}
+	if err != nil {
+		return err
+	}
+	member.Observe, member.Lead = r.observe, r.lead
+	r.running.Go(func() { member.Run(ctx) })
 
 	if err := r.awaitCluster(ctx); err != nil {
 		return err
@@ -88,27 +99,52 @@ func (r *Replica) start(ctx, life context.Context) (err error) {
 		return err
 	}
 	r.Serve(context.Background(), r.Authority, r)
+	close(r.serving)
+	if r.cfg.Machine != nil {
+		if known == nil {
+			r.startNode(ctx, r.Authority.Cert)
+		}
+		select {
+		case <-r.nodeReady:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	return r.IssueAdmin()
+}
+
+// connect changes nothing in etcd.
+func (r *Replica) connect(ctx context.Context, known []byte) (_ *etcd.Member, err error) {
+	if r.client == nil {
+		if r.client, err = etcd.Dial(ctx, r.cfg.Etcd); err != nil {
+			return nil, err
+		}
+	}
+	if r.self, err = describe(r.cfg, r.Address()); err != nil {
+		return nil, err
+	}
+	if err := r.check(ctx, known); err != nil {
+		return nil, err
+	}
+	return r.client.NewMember(ctx, r.self)
 }
 
 // awaitCluster returns once this server or another is serving, with the keys that the first leader made.
 func (r *Replica) awaitCluster(ctx context.Context) (err error) {
-	for {
+	for ctx.Err() == nil {
 		now := r.role.Load()
 		if now.term != nil || r.follows(now) {
-			if r.Authority, err = r.storedAuthority(ctx); r.Authority != nil || err != nil {
+			if r.Authority, err = r.storedAuthority(ctx); r.Authority != nil || err != nil && !etcd.Unreachable(err) {
 				return err
 			}
 		}
 		select {
 		case <-now.replaced:
 		case <-time.After(100 * time.Millisecond): // the first leader's commits change no role
-		case err := <-r.failed:
-			return err
 		case <-ctx.Done():
-			return errors.Join(ctx.Err(), now.Err)
 		}
 	}
+	return ctx.Err()
 }
 
 // storedAuthority returns nil if etcd has no cluster yet.
@@ -120,9 +156,8 @@ func (r *Replica) storedAuthority(ctx context.Context) (*pki.Authority, error) {
 	return controlplane.AuthorityIn(record)
 }
 
-// Close stops the server, and hands the lead to another at once.
-func (r *Replica) Close() error {
-	r.stop()
+// close follows the end of life, which hands the lead to another server at once.
+func (r *Replica) close() error {
 	r.running.Wait()
 	r.observe(etcd.View{})
 	err := r.Front.Close()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/wherry-k8s/wherry/internal/server"
+	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/store/etcd"
 )
 
@@ -27,15 +28,16 @@ type term struct {
 }
 
 // lead runs the control plane until the term or the server's life ends.
-func (r *Replica) lead(life context.Context, backend *etcd.Term) error {
-	cfg := r.cfg.Config
+func (r *Replica) lead(backend *etcd.Term) error {
+	life, cfg := r.life, r.cfg.Config
 	cfg.Backend = backend
 	core, err := server.StartCore(life, cfg, r.Address())
 	if err != nil {
-		if backend.Err() == nil {
-			select {
-			case r.failed <- err:
-			default:
+		select {
+		case <-r.serving: // it may do better next time, and can follow meanwhile
+		default:
+			if !errors.As(err, new(*store.CommitError)) && backend.Err() == nil {
+				r.stop(err)
 			}
 		}
 		return err

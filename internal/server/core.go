@@ -14,6 +14,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/controlplane"
 	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/hub"
 	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/store/bolt"
 )
@@ -60,6 +61,10 @@ func (s *Core) start(ctx, life context.Context) error {
 	}
 	s.undo = append(s.undo, s.Plane.Close)
 	s.running.Go(func() { s.Runner.Run(life) })
+	if cfg.Routed {
+		s.Webhooks.ReachPods()
+		s.Hub.SetLocal(hub.Local{Containers: true})
+	}
 	if cfg.Nodes != nil {
 		if err := s.startNodes(ctx, life, ranges); err != nil {
 			return err

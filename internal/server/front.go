@@ -50,6 +50,9 @@ func Listen(cfg Config) (*Front, error) {
 		"localhost", "127.0.0.1", "::1", ranges.APIAddress().String(),
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
 	}, cfg.Hosts...)
+	if cfg.NodeIP.IsValid() {
+		f.hosts = append(f.hosts, cfg.NodeIP.String())
+	}
 	if name, err := os.Hostname(); err == nil {
 		f.hosts = append(f.hosts, name)
 	}
@@ -79,6 +82,15 @@ func (f *Front) listen() (err error) {
 
 // Address returns the address that is listened on.
 func (f *Front) Address() netip.AddrPort { return f.address }
+
+// URL returns where clients on this machine reach the server.
+func (f *Front) URL() string {
+	address := f.address
+	if address.Addr().IsUnspecified() {
+		address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), address.Port())
+	}
+	return "https://" + address.String()
+}
 
 // Serve passes requests to handler, in the background. Their contexts derive from ctx.
 func (f *Front) Serve(ctx context.Context, authority *pki.Authority, handler http.Handler) {

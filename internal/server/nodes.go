@@ -25,7 +25,7 @@ func Simulated(n int, rule simulated.Rule) NodeFactory {
 		if err != nil {
 			return Nodes{}, err
 		}
-		if env.Name != "" {
+		if env.PodRange.IsValid() {
 			objects = append(objects[:0], simulated.Node(env.Name, env.PodRange))
 		}
 		return Nodes{Runtime: simulated.New(env.Clock, objects, rule), Objects: objects}, nil
@@ -34,7 +34,8 @@ func Simulated(n int, rule simulated.Rule) NodeFactory {
 
 func (s *Core) startNodes(ctx, life context.Context, ranges addresses.Ranges) error {
 	nodes, err := s.cfg.Nodes(ctx, NodeEnvironment{
-		Store: s.Store, ServiceRange: ranges.CIDR, API: s.address, Peers: s.Hub.Drain, Clock: s.cfg.Clock, Log: s.cfg.Log,
+		Store: s.Store, Name: s.cfg.NodeName, Address: s.cfg.NodeIP,
+		ServiceRange: ranges.CIDR, API: s.address, Peers: s.Hub.Drain, Clock: s.cfg.Clock, Log: s.cfg.Log,
 	})
 	if err != nil {
 		return err

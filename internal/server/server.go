@@ -9,6 +9,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"log/slog"
+	"net/netip"
 	"path/filepath"
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
@@ -33,6 +34,11 @@ type Config struct {
 	Controllers            []string
 	// Nodes makes the local nodes. Nil means none.
 	Nodes NodeFactory
+	// NodeName and NodeIP, if set, are those of this machine's node.
+	NodeName string
+	NodeIP   netip.Addr
+	// Routed says that this process reaches real pods, though their node is not among Nodes.
+	Routed bool
 
 	// These three let the server stand in for upstream's; see controlplane.Config.
 	Certificate *tls.Certificate
@@ -76,8 +82,7 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	}
 	s := &Server{front, core}
 	front.Serve(core.life, core.Authority, core)
-	// A cluster that was restored from etcd has lost its other servers.
-	if err := errors.Join(core.PublishServers(ctx, nil), front.IssueAdmin()); err != nil {
+	if err := errors.Join(core.ForgetServers(ctx), front.IssueAdmin()); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil

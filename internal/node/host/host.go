@@ -116,10 +116,13 @@ func Open(cfg Config) (nodes node.Nodes, err error) {
 
 // identity returns the node's name and pod range. A server's own node keeps those that it has had.
 func (cfg Config) identity() (string, netip.Prefix, error) {
-	if cfg.Name != "" {
+	if cfg.PodRange.IsValid() {
 		return cfg.Name, cfg.PodRange, nil
 	}
-	name, _ := node.Name(cfg.DataDir)
+	name, err := node.ChooseName(cfg.DataDir, cfg.Name)
+	if err != nil {
+		return "", netip.Prefix{}, err
+	}
 	state := cfg.Store.Durable()
 	ranges := node.FreeRanges(state)
 	for n := range kinds.Nodes.List(state, "") {

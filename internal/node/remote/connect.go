@@ -5,16 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
+	"net/netip"
 	"slices"
-	"strconv"
 	"time"
 
-	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/node/endpoints"
 	"github.com/wherry-k8s/wherry/internal/node/wire"
 )
 
@@ -105,7 +103,7 @@ func explain(refusal error) error {
 }
 
 // servers returns the host and port of each known server: those given first,
-// and then the endpoints of the kubernetes Service.
+// and then the endpoints of the kubernetes Service, the ready ones ahead.
 func (a *agent) servers() (hosts []string) {
 	add := func(host string) {
 		if !slices.Contains(hosts, host) {
@@ -117,10 +115,14 @@ func (a *agent) servers() (hosts []string) {
 			add(host)
 		}
 	}
-	for set := range kinds.EndpointSlices.Find(a.mirror.Durable(), kinds.Labelled(metav1.NamespaceDefault, discoveryv1.LabelServiceName, "kubernetes")) {
-		for _, e := range set.Endpoints {
-			if len(e.Addresses) > 0 && len(set.Ports) > 0 && set.Ports[0].Port != nil {
-				add(net.JoinHostPort(e.Addresses[0], strconv.Itoa(int(*set.Ports[0].Port))))
+	sets := endpoints.Of(a.mirror.Durable(), metav1.NamespaceDefault, "kubernetes")
+	for _, running := range []bool{true, false} {
+		for _, set := range sets {
+			port, named := endpoints.Port(set, "https")
+			for _, e := range set.Endpoints {
+				if addr, ok := endpoints.Address(&e); ok && named && endpoints.Ready(&e) == running {
+					add(netip.AddrPortFrom(addr, port).String())
+				}
 			}
 		}
 	}

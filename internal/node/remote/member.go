@@ -89,18 +89,17 @@ func loadMember(cfg Config) (_ *member, err error) {
 			return nil, err
 		}
 	}
-	name, kept := node.Name(cfg.DataDir)
-	m.name = cmp.Or(cfg.Name, name)
+	if m.name, err = node.ChooseName(cfg.DataDir, cfg.Name); err != nil {
+		return nil, err
+	}
 	ca := []byte(m.state.CA)
 	switch joined := m.state.Certificate != ""; {
-	case kept && m.name != name:
-		return nil, fmt.Errorf("the node in %s is named %q, and cannot be renamed: run `wherry reset` first", cfg.DataDir, name)
 	case !joined && (len(cfg.Servers) == 0 || cfg.Token == "" && cfg.Admin == nil):
 		return nil, fmt.Errorf("%s holds no node that has joined: run the command that `wherry token` prints", cfg.DataDir)
 	case joined && (cfg.Token != "" && !m.token.Pins(ca) || cfg.CA != nil && !bytes.Equal(cfg.CA, ca)):
 		return nil, fmt.Errorf("the node in %s belongs to another cluster: run `wherry reset` first", cfg.DataDir)
 	}
-	return m, node.CheckName(m.name)
+	return m, nil
 }
 
 func (m *member) get() membership {

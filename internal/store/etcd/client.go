@@ -166,7 +166,7 @@ func (c *Client) call(ctx context.Context, each time.Duration, fn func(context.C
 	deadline := time.Now().Add(max(patience, each))
 	for {
 		err := c.attempt(ctx, each, fn)
-		if !errors.As(err, new(*unreachable)) || time.Until(deadline) < retryDelay || !sleep(ctx, retryDelay) {
+		if !Unreachable(err) || time.Until(deadline) < retryDelay || !sleep(ctx, retryDelay) {
 			return err
 		}
 	}
@@ -210,6 +210,9 @@ var ErrFull = errors.New("etcd's database is full: run etcdctl compact, defrag a
 
 // unreachable is a failure that another member, or time, may mend. The call may have taken effect.
 type unreachable struct{ endpoint, why string }
+
+// Unreachable reports whether err may pass once etcd is back.
+func Unreachable(err error) bool { return errors.As(err, new(*unreachable)) }
 
 func (e *unreachable) Error() string {
 	return fmt.Sprintf("etcd is down or has no quorum (%s: %s)", e.endpoint, e.why)

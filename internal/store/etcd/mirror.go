@@ -79,7 +79,7 @@ func (m *mirror) follow(ctx context.Context, changed func() (done bool, err erro
 		switch err := m.client.attempt(ctx, 0, m.untilMembersChange); {
 		case errors.Is(err, rpctypes.ErrCompacted):
 			m.at = 0
-		case errors.As(err, new(*unreachable)) && sleep(ctx, retryDelay):
+		case Unreachable(err) && sleep(ctx, retryDelay):
 		case err != nil:
 			return err
 		}

@@ -94,7 +94,7 @@ func (t *Term) commit(revision uint64, records []store.Record) error {
 		t.maybeCompact(answer.Header.Revision, records)
 		return nil
 	}
-	if errors.As(err, new(*unreachable)) {
+	if Unreachable(err) {
 		return err
 	}
 
