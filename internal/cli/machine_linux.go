@@ -3,11 +3,13 @@ package cli
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/wherry-k8s/wherry/internal/node/host"
+	"github.com/wherry-k8s/wherry/internal/node/remote"
 	"github.com/wherry-k8s/wherry/internal/server"
 )
 
@@ -28,6 +30,12 @@ func machineNode(dataDir string) (server.NodeFactory, error) {
 					return err // volumes may still be mounted inside
 				}
 				return os.RemoveAll(dir)
+			}
+		}
+		if !env.PodRange.IsValid() { // it is a server's own
+			// Should this node join again, a copy of the cluster from before would make strays of its pods.
+			if err := os.Remove(remote.MirrorFile(dir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return nodes, errors.Join(err, discard())
 			}
 		}
 		if nodes, err = host.Open(host.Config{DataDir: dir, Environment: env}); err != nil {

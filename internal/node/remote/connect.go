@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
+	"net"
 	"slices"
 	"time"
 
@@ -120,8 +120,9 @@ func (a *agent) servers() (hosts []string) {
 		for _, set := range sets {
 			port, named := endpoints.Port(set, "https")
 			for _, e := range set.Endpoints {
-				if addr, ok := endpoints.Address(&e); ok && named && endpoints.Ready(&e) == running {
-					add(netip.AddrPortFrom(addr, port).String())
+				// Unlike a pod, a server may be on loopback: it has to show its certificate.
+				if named && len(e.Addresses) > 0 && endpoints.Ready(&e) == running {
+					add(net.JoinHostPort(e.Addresses[0], fmt.Sprint(port)))
 				}
 			}
 		}

@@ -3,7 +3,6 @@ package remote
 import (
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -55,7 +54,7 @@ func (s *session) stayRegistered() {
 		case n == nil:
 		case !node.Ready(n):
 			register()
-		case !slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady }):
+		default:
 			s.markReady()
 		}
 	}, kinds.Nodes.Resource())
