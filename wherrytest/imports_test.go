@@ -21,6 +21,8 @@ func TestImportsPointOneWay(t *testing.T) {
 		{". ./wherrytest", "linux", containers, "a test links no container code"},
 		{". ./wherrytest", "darwin", containers, "a test builds anywhere"},
 		{". ./wherrytest", "windows", containers, "a test builds anywhere"},
+		{". ./wherrytest", "linux", own + `node/remote`, "a test joins no cluster"},
+		{"./internal/node/remote", "darwin", containers, "a simulated node joins from anywhere"},
 		{"./cmd/wherry", "linux", `k8s\.io/(kubernetes|kubectl|cli-runtime)/|etcd/server`, "every start would pay for them"},
 	} {
 		list := exec.Command("go", append([]string{"list", "-deps"}, strings.Fields(rule.packages)...)...)

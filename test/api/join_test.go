@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -34,7 +35,7 @@ type joiner struct {
 	t   testing.TB
 	cfg remote.Config
 	// edit, if set, changes the node that the agent gets.
-	edit func(*node.Nodes)
+	edit func(node.Environment, *node.Nodes)
 
 	stop   func()
 	ready  chan struct{}
@@ -64,7 +65,7 @@ func (j *joiner) start() *joiner {
 		mirror <- env.Store
 		nodes, err := server.Simulated(1, nil)(ctx, env)
 		if j.edit != nil {
-			j.edit(&nodes)
+			j.edit(env, &nodes)
 		}
 		return nodes, err
 	}
@@ -190,6 +191,43 @@ func TestAJoinedNodeRunsPods(t *testing.T) {
 	j.cfg.Token, j.cfg.Servers, j.cfg.Name = "", nil, ""
 	j.join()
 	eventually(t, "the pod is gone", func() bool { return apierrors.IsNotFound(failure(c.CoreV1().Pods(ns).Get(t.Context(), "web", get))) })
+}
+
+func TestAMirrorTakesMoreThanOneTransaction(t *testing.T) {
+	t.Parallel()
+	c := start(t)
+	const services = 2*store.MaxTxObjects + 1
+	for i := range services {
+		c.post(core+"services", fmt.Sprintf(`{metadata: {name: s%d}, spec: {clusterIP: None}}`, i)).want(201)
+	}
+	for _, name := range []string{"a", "b"} {
+		ok(c.CoreV1().Secrets(ns).Create(t.Context(), &corev1.Secret{ObjectMeta: named(name), Data: map[string][]byte{"k": make([]byte, corev1.MaxSecretSize)}}, create))
+	}
+	c.post(core+"serviceaccounts", `{metadata: {name: default}}`).want(201)
+	c.post(core+"pods", `{metadata: {name: big}, spec: {nodeName: far, containers: [{name: app, image: app}],
+		volumes: [{name: a, secret: {secretName: a}}, {name: b, secret: {secretName: b}}]}}`).want(201)
+	j := c.joiner("far").join()
+	count := func(mirror *store.Store, resource string) int {
+		return len(slices.Collect(mirror.Durable().List(resource, ns)))
+	}
+	if mirror := <-j.mirror; count(mirror, "services") != services+1 || count(mirror, "secrets") != 2 {
+		t.Errorf("the node started with %d Services and %d Secrets", count(mirror, "services"), count(mirror, "secrets"))
+	}
+
+	j.stop()
+	for i := range services {
+		must(t, c.CoreV1().Services(ns).Delete(t.Context(), fmt.Sprint("s", i), remove))
+	}
+	if left := count(<-j.join().mirror, "services"); left != 1 {
+		t.Errorf("the node started again with %d Services", left)
+	}
+
+	// A damaged mirror is fetched anew.
+	j.stop()
+	must(t, os.WriteFile(remote.MirrorFile(j.cfg.DataDir), []byte("damage"), 0o600))
+	if pods := count(<-j.join().mirror, "pods"); pods != 1 {
+		t.Errorf("the node started again with %d pods", pods)
+	}
 }
 
 func TestNodesThatJoinTogetherGetRangesOfTheirOwn(t *testing.T) {

@@ -185,13 +185,13 @@ func TestAnAgentMovesBetweenServers(t *testing.T) {
 		tx.Put(kinds.EndpointSlices.Key(ns, "second"), &discoveryv1.EndpointSlice{
 			ObjectMeta:  metav1.ObjectMeta{Namespace: ns, Name: "second", Labels: map[string]string{discoveryv1.LabelServiceName: "kubernetes"}},
 			AddressType: discoveryv1.AddressTypeIPv4, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"127.0.0.1"}}},
-			Ports: []discoveryv1.EndpointPort{{Port: new(int32(second.address().Port()))}},
+			Ports: []discoveryv1.EndpointPort{{Name: new("https"), Port: new(int32(second.address().Port()))}},
 		})
 		return nil
 	}))
 	j := c.joiner("far")
 	var api atomic.Value
-	j.edit = func(n *node.Nodes) { n.SetAPI = func(a netip.AddrPort) { api.Store(a.Port()) } }
+	j.edit = func(_ node.Environment, n *node.Nodes) { n.SetAPI = func(a netip.AddrPort) { api.Store(a.Port()) } }
 	j.cfg.Servers = []string{"https://" + first.address().String()}
 	j.join()
 
@@ -209,8 +209,10 @@ func TestAnAgentMovesBetweenServers(t *testing.T) {
 func TestADrainWaitsForEveryReadyNode(t *testing.T) {
 	t.Parallel()
 	asked, answer := make(chan string, 10), make(chan struct{})
-	holding := func(name string) func(*node.Nodes) {
-		return func(n *node.Nodes) {
+	peers := map[string]func(context.Context, *corev1.Pod){}
+	holding := func(name string) func(node.Environment, *node.Nodes) {
+		return func(env node.Environment, n *node.Nodes) {
+			peers[name] = env.Peers
 			n.Release = func(ctx context.Context, pod *corev1.Pod) {
 				asked <- name + " releases " + pod.Name
 				select {
@@ -222,7 +224,7 @@ func TestADrainWaitsForEveryReadyNode(t *testing.T) {
 	}
 	c := startWith(t, server.Config{Nodes: func(ctx context.Context, env node.Environment) (node.Nodes, error) {
 		nodes, err := server.Simulated(1, nil)(ctx, env)
-		holding("node-1")(&nodes)
+		holding("node-1")(env, &nodes)
 		return nodes, err
 	}})
 	c.register("foreign")
@@ -233,7 +235,10 @@ func TestADrainWaitsForEveryReadyNode(t *testing.T) {
 	}
 	for home, want := range map[string]string{"node-1": "a b", "a": "b node-1"} {
 		p, drained := c.runOn(home, "on-"+home), make(chan struct{})
-		go func() { c.server.Hub.Drain(t.Context(), p); close(drained) }()
+		c.patch(core+"pods/"+p.Name, mergePatch, `{"metadata": {"finalizers": ["example.com/stay"]}}`).want(200)
+		must(t, c.CoreV1().Pods(ns).Delete(t.Context(), p.Name, remove))
+		go func() { peers[home](t.Context(), p); close(drained) }()
+		eventually(t, "two nodes are asked", func() bool { return len(asked) == 2 })
 		got := []string{<-asked, <-asked}
 		if slices.Sort(got); strings.ReplaceAll(strings.Join(got, " "), " releases "+p.Name, "") != want {
 			t.Errorf("for a pod on %s: %v", home, got)

@@ -124,11 +124,17 @@ func (c *cluster) startContainers() {
 		c.wherry("reset", "--yes")
 	})
 	c.start()
+	c.loadApp()
+}
+
+// loadApp loads the images app:v1 to app:v4.
+func (c *cluster) loadApp() {
+	c.t.Helper()
 	var images []imagefile.Image
 	for _, version := range []string{"v1", "v2", "v3", "v4"} {
 		images = append(images, imagefile.Image{Name: "app:" + version, Config: v1.Config{Entrypoint: []string{"/app"}, Env: []string{"VERSION=" + version}}})
 	}
-	c.loadImages(imagefile.Files{"/app": program(t, "app")}, images...)
+	c.loadImages(imagefile.Files{"/app": program(c.t, "app")}, images...)
 }
 
 // start runs `wherry up` on the cluster's data, and waits until it is ready.

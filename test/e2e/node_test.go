@@ -30,13 +30,22 @@ import (
 // TestNode runs its cases side by side on one cluster, each in a namespace of its own.
 func TestNode(t *testing.T) {
 	c := startCluster(t)
+	c.loadTools()
+	runCases(t, c, slices.Concat(podCases, isolationCases, volumeCases, imageCases, accessCases))
+}
+
+func (c *cluster) loadTools() {
+	t := c.t
 	app := program(t, "app")
 	c.loadImages(imagefile.Files{"/app": app, "/bin/tar": app, "/etc/passwd": textFile(t, "web:x:1000:2000::/home/web:/app\n"), "/etc/group": textFile(t, "extra:x:3000:web\n")},
 		imagefile.Image{Name: "tools:v1", Config: v1.Config{Entrypoint: []string{"/app"}, Cmd: []string{"sleep"}}},
 		imagefile.Image{Name: "tools:web", Config: v1.Config{Entrypoint: []string{"/app"}, User: "web", WorkingDir: "/srv", StopSignal: "SIGUSR1"}})
+}
+
+func runCases(t *testing.T, c *cluster, tests []func(*space)) {
 	var cases errgroup.Group
 	cases.SetLimit(6)
-	for _, test := range slices.Concat(podCases, isolationCases, volumeCases, imageCases, accessCases) {
+	for _, test := range tests {
 		name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
 		name = name[strings.LastIndex(name, ".")+1:]
 		cases.Go(func() error {
@@ -243,7 +252,7 @@ func (s *space) awaitEvents(pod string, want ...string) {
 	})
 }
 
-func textFile(t *testing.T, content string) string {
+func textFile(t testing.TB, content string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
 	if err := os.WriteFile(path, []byte(content), 0o644); err != nil {

@@ -27,6 +27,10 @@ func run(command string, args []string) error {
 		return serve()
 	case "webhook":
 		return refuseAll()
+	case "get":
+		answer, err := get(args[0], nil, "")
+		fmt.Println(answer)
+		return err
 	case "sleep":
 		time.Sleep(time.Hour)
 	case "echo":
