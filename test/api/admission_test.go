@@ -233,3 +233,10 @@ spec:
 		{patchType: JSONPatch, jsonPatch: {expression: "[JSONPatch{op: 'remove', path: '/spec/priority'}]"}}]}}`).want(201)
 	wantText(t, stored.header.Get("Warning"), "does not act on it")
 }
+
+func TestSystemPriorityClassesStay(t *testing.T) {
+	c, path := start(t), "/apis/scheduling.k8s.io/v1/priorityclasses"
+	c.do(http.MethodDelete, path+"/system-node-critical", "", "").want(403, "system priority class")
+	c.post(path, "{metadata: {name: mine}, value: 1}").want(201)
+	c.do(http.MethodDelete, path+"/mine", "", "").want(200)
+}

@@ -4,8 +4,10 @@ package defaults
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
+	"strings"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +24,9 @@ import (
 func Admit(_ context.Context, w *registry.Write) error {
 	if w.Subresource != "" {
 		return nil
+	}
+	if w.Verb == registry.Delete && w.Kind.Resource == kinds.PriorityClasses.Resource() && strings.HasPrefix(w.Name, "system-") {
+		return registry.Forbidden(w, errors.New("this is a system priority class and cannot be deleted"))
 	}
 	if class, ok := w.New.(*schedulingv1.PriorityClass); ok {
 		return checkOneDefault(w, class)

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -140,7 +138,7 @@ func validateSuccessPolicy(f check.Field, rules []batchv1.SuccessPolicyRule, com
 		var listed int32
 		if list := rule.SucceededIndexes; list != nil {
 			f.At("succeededIndexes").MaxBytes(*list, 64<<10)
-			listed = validateIndexes(f.At("succeededIndexes"), "succeededIndexes", *list, completions)
+			listed = validateIndexes(f.At("succeededIndexes"), "succeededIndexes", *list, completions).count()
 		}
 		if n := rule.SucceededCount; n != nil {
 			f = f.At("succeededCount")
@@ -153,43 +151,6 @@ func validateSuccessPolicy(f check.Field, rules []batchv1.SuccessPolicyRule, com
 			}
 		}
 	}
-}
-
-// validateIndexes checks a list such as "1,3-5", and counts its indexes.
-func validateIndexes(f check.Field, name, list string, completions int32) int32 {
-	n, err := countIndexes(list, completions)
-	if err != nil {
-		f.Invalidf(list, "error parsing %s: %v", name, err)
-	}
-	return n
-}
-
-func countIndexes(list string, completions int32) (int32, error) {
-	if list == "" {
-		return 0, nil
-	}
-	total, last := 0, -1
-	for interval := range strings.SplitSeq(list, ",") {
-		ends := strings.Split(interval, "-")
-		if len(ends) > 2 {
-			return 0, fmt.Errorf("the fragment %q violates the requirement that an index interval can have at most two parts separated by '-'", interval)
-		}
-		for i, end := range ends {
-			switch index, err := strconv.Atoi(end); {
-			case err != nil:
-				return 0, fmt.Errorf("cannot convert string to integer for index: %q", end)
-			case index >= int(completions):
-				return 0, fmt.Errorf("too large index: %q", end)
-			case index <= last:
-				return 0, fmt.Errorf("non-increasing order, previous: %d, current: %d", last, index)
-			case i == 0:
-				total, last = total+1, index
-			default:
-				total, last = total+index-last, index
-			}
-		}
-	}
-	return int32(total), nil
 }
 
 func validateFailurePolicy(f check.Field, s *batchv1.JobSpec) {

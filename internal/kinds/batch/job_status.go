@@ -121,4 +121,12 @@ func validateIndexStatus(f check.Field, j, old *batchv1.Job) {
 	case completions != nil:
 		validateIndexes(f.At("failedIndexes"), "failedIndexes", *s.FailedIndexes, *completions)
 	}
+	if s.FailedIndexes == nil || completions == nil || s.CompletedIndexes == old.Status.CompletedIndexes && ptr.Equal(s.FailedIndexes, old.Status.FailedIndexes) {
+		return
+	}
+	completed, _ := parseIndexes(s.CompletedIndexes, *completions) // a malformed list is empty
+	failed, _ := parseIndexes(*s.FailedIndexes, *completions)
+	if index, ok := completed.firstShared(failed); ok {
+		f.At("failedIndexes").Invalidf(*s.FailedIndexes, "failedIndexes and completedIndexes overlap at index: %d", index)
+	}
 }

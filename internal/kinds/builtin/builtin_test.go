@@ -2,6 +2,8 @@ package builtin
 
 import (
 	"encoding/json"
+	"encoding/pem"
+	"fmt"
 	"math/rand"
 	"reflect"
 	"slices"
@@ -12,6 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -20,6 +24,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/randfill"
 	"sigs.k8s.io/yaml"
 
@@ -205,6 +211,35 @@ func TestGatedFieldsAreDropped(t *testing.T) {
 	_, plain := decode(t, `{apiVersion: v1, kind: Pod, spec: {volumes: [{emptyDir: {}}, {secret: {}}], containers: [{volumeMounts: [{}]}]}}`)
 	if diff := cmp.Diff(plain, gated); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestAnIndexCannotBothCompleteAndFail(t *testing.T) {
+	k, old := decode(t, `{apiVersion: batch/v1, kind: Job, spec: {completionMode: Indexed, completions: 9, backoffLimitPerIndex: 1}}`)
+	for failed, want := range map[string]int{"": 0, "1,6-8": 0, "1,5-6": 1, "0": 1} {
+		job := clone(old).(*batchv1.Job)
+		job.Status = batchv1.JobStatus{CompletedIndexes: "0,3-5", FailedIndexes: &failed}
+		if errs := k.Subresource("status").Validate(job, old); len(errs) != want {
+			t.Errorf("with %q failed: got %v", failed, errs)
+		}
+	}
+}
+
+func TestTrustBundlesHoldDistinctAuthorities(t *testing.T) {
+	chain, _, err := cert.GenerateSelfSignedCertKey("example.test", nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, rest := pem.Decode(chain) // the server's own certificate is first
+	authority := string(rest)
+	k, _ := decode(t, `{apiVersion: certificates.k8s.io/v1, kind: ClusterTrustBundle}`)
+	for bundle, want := range map[string]string{
+		authority: "[]", string(chain): "CA bit", authority + authority: "duplicate", strings.Replace(authority, "\n", "\nA: b\n\n", 1): "headers",
+	} {
+		errs := k.Validate(&certificatesv1.ClusterTrustBundle{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: certificatesv1.ClusterTrustBundleSpec{TrustBundle: bundle}})
+		if !strings.Contains(fmt.Sprint([]*field.Error(errs)), want) {
+			t.Errorf("got %v, want %s", errs, want)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package certificates
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -40,7 +41,21 @@ func validateBundle(f check.Field, b *certificatesv1.ClusterTrustBundle) {
 	} else {
 		f.At("metadata.name").Invalidf(b.Name, "ClusterTrustBundle for signerName %s must be named with prefix %s", b.Spec.SignerName, prefix)
 	}
-	if err := checkCertificates([]byte(b.Spec.TrustBundle)); err != nil {
+	if err := checkAnchors(b.Spec.TrustBundle); err != nil {
 		f.At("spec.trustBundle").Invalid("<value omitted>", err.Error())
 	}
+}
+
+func checkAnchors(bundle string) error {
+	anchors, err := parseCertificates([]byte(bundle))
+	var seen check.Seen[string]
+	for i, anchor := range anchors {
+		if !anchor.IsCA {
+			return fmt.Errorf("entry %d does not have the CA bit set", i)
+		}
+		if !seen.Add(string(anchor.Raw)) {
+			return fmt.Errorf("entry %d is a duplicate trust anchor", i)
+		}
+	}
+	return err
 }

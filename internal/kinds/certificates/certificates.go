@@ -158,7 +158,7 @@ func validateStatus(f check.Field, r, old *request) {
 	case len(old.Status.Certificate) > 0:
 		f.At("status.certificate").Forbidden("updates may not modify existing certificate content")
 	default:
-		if err := checkCertificates(certificate); err != nil {
+		if _, err := parseCertificates(certificate); err != nil {
 			f.At("status.certificate").Invalid("<certificate data>", err.Error())
 		}
 	}
@@ -174,20 +174,25 @@ func validateSigning(f check.Field, r, old *request) {
 	}
 }
 
-func checkCertificates(text []byte) error {
+func parseCertificates(text []byte) (all []*x509.Certificate, err error) {
 	block, rest := pem.Decode(text)
 	if block == nil {
-		return errors.New("must contain at least one CERTIFICATE PEM block")
+		return nil, errors.New("must contain at least one CERTIFICATE PEM block")
 	}
 	for ; block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
-			return fmt.Errorf("only CERTIFICATE PEM blocks are allowed, found %q", block.Type)
+			return nil, fmt.Errorf("only CERTIFICATE PEM blocks are allowed, found %q", block.Type)
 		}
-		if _, err := x509.ParseCertificates(block.Bytes); err != nil {
-			return err
+		if len(block.Headers) > 0 {
+			return nil, errors.New("no PEM block headers are permitted")
 		}
+		found, err := x509.ParseCertificates(block.Bytes)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
 	}
-	return nil
+	return all, nil
 }
 
 func row(r *request, now time.Time) []any {
