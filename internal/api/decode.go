@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	yamlv3 "go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/encoding/protowire"
+	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -148,9 +150,32 @@ func unmarshalProtobuf(data []byte, obj runtime.Object, m message) error {
 	if err := envelope.Unmarshal(data); err != nil {
 		return err
 	}
+	if _, recursive := obj.(*extensionsv1.CustomResourceDefinition); recursive && nestsDeeper(envelope.Raw, maxDepth) {
+		return fmt.Errorf("the document nests deeper than %d levels", maxDepth)
+	}
 	err := m.Unmarshal(envelope.Raw)
 	obj.GetObjectKind().SetGroupVersionKind(envelope.GroupVersionKind())
 	return err
+}
+
+// nestsDeeper reports whether protobuf has more levels than those given. It takes
+// text for a message as far as it parses as one, which is never far.
+func nestsDeeper(data []byte, levels int) bool {
+	for levels > 0 && len(data) > 0 {
+		number, kind, tag := protowire.ConsumeTag(data)
+		if tag < 0 {
+			return false
+		}
+		size := protowire.ConsumeFieldValue(number, kind, data[tag:])
+		if size < 0 {
+			return false
+		}
+		if inner, _ := protowire.ConsumeBytes(data[tag:]); kind == protowire.BytesType && nestsDeeper(inner, levels-1) {
+			return true
+		}
+		data = data[tag+size:]
+	}
+	return len(data) > 0
 }
 
 // checkKind refuses an object that says it is something else. Only a built-in one may not say.

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/yaml"
 
@@ -73,6 +74,28 @@ func FuzzDepth(f *testing.F) {
 		nested := func(levels int) error { return checkDepth(append([]byte(strings.Repeat("[", levels)), data...)) }
 		if room := maxDepth - deepest; room >= 0 && (nested(room) != nil || nested(room+1) == nil) {
 			t.Errorf("%q is not taken to be %d deep", data, deepest)
+		}
+	})
+}
+
+// FuzzSchemaDepth checks that a definition in protobuf is refused for its depth, and not for its text.
+func FuzzSchemaDepth(f *testing.F) {
+	f.Add(uint16(3), "\n\x02\n\x00")
+	f.Add(uint16(maxDepth), "deep")
+	f.Fuzz(func(t *testing.T, depth uint16, text string) {
+		levels := int(depth) % (maxDepth + 100)
+		schema := &extensionsv1.JSONSchemaProps{Description: text[:min(len(text), 100)]}
+		for range levels {
+			schema = &extensionsv1.JSONSchemaProps{Not: schema}
+		}
+		sent, got := &extensionsv1.CustomResourceDefinition{}, &extensionsv1.CustomResourceDefinition{}
+		sent.Spec.Versions = []extensionsv1.CustomResourceDefinitionVersion{{Schema: &extensionsv1.CustomResourceValidation{OpenAPIV3Schema: schema}}}
+		body, err := marshal(mediaProtobuf, sent)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := unmarshalProtobuf(body, got, got); err == nil && levels >= maxDepth || err != nil && levels < maxDepth-100 {
+			t.Errorf("with %d levels: %v", levels, err)
 		}
 	})
 }
