@@ -68,9 +68,17 @@ func (r *Replica) check(ctx context.Context, known []byte) error {
 			return fmt.Errorf("servers at %s and %s could not reach each other: give each a --listen or --node-ip that is not loopback", other.Address, r.self.Address)
 		}
 	}
+	return r.checkCluster(ctx, known)
+}
+
+// checkCluster refuses an etcd that lacks the cluster with a known certificate.
+func (r *Replica) checkCluster(ctx context.Context, known []byte) error {
+	if known == nil {
+		return nil
+	}
 	authority, err := r.storedAuthority(ctx)
-	if dir := r.cfg.DataDir; err == nil && known != nil && (authority == nil || !bytes.Equal(known, authority.Cert)) {
-		return fmt.Errorf("%s belongs to a cluster that this etcd does not have: check --etcd and --etcd-prefix, restore a backup, or start anew with `wherry reset`", dir)
+	if err == nil && (authority == nil || !bytes.Equal(known, authority.Cert)) {
+		return fmt.Errorf("%s belongs to a cluster that this etcd does not have: check --etcd and --etcd-prefix, restore a backup, or start anew with `wherry reset`", r.cfg.DataDir)
 	}
 	return err
 }

@@ -29,19 +29,15 @@ type term struct {
 
 // lead runs the control plane until the term or the server's life ends.
 func (r *Replica) lead(backend *etcd.Term) error {
-	life, cfg := r.life, r.cfg.Config
-	cfg.Backend = backend
-	core, err := server.StartCore(life, cfg, r.Address())
+	core, err := r.open(backend)
 	if err != nil {
-		select {
-		case <-r.serving: // it may do better next time, and can follow meanwhile
-		default:
-			if !errors.As(err, new(*store.CommitError)) && backend.Err() == nil {
-				r.stop(err)
-			}
+		// What etcd's return would not mend needs somebody to see it.
+		if backend.Err() == nil && !etcd.Unreachable(err) && !errors.As(err, new(*store.CommitError)) {
+			r.stop(err)
 		}
 		return err
 	}
+	life := r.life
 	requests, endRequests := context.WithCancel(context.Background())
 	defer endRequests()
 	r.update(func(next *role) { next.term = &term{backend, core, requests} })
@@ -65,6 +61,19 @@ func (r *Replica) lead(backend *etcd.Term) error {
 	r.update(func(next *role) { next.term = nil })
 	defer time.AfterFunc(requestGrace, endRequests).Stop()
 	return errors.Join(core.Close(), backend.Err())
+}
+
+func (r *Replica) open(backend *etcd.Term) (*server.Core, error) {
+	select {
+	case <-r.serving: // etcd may have come back empty, and a new cluster would be in a restore's way
+		if err := r.checkCluster(backend.Context(), r.Authority.Cert); err != nil {
+			return nil, err
+		}
+	default:
+	}
+	cfg := r.cfg.Config
+	cfg.Backend = backend
+	return server.StartCore(r.life, cfg, r.Address())
 }
 
 func addressesOf(servers []etcd.Server) (all []netip.AddrPort) {

@@ -50,21 +50,34 @@ func startEtcd(t testing.TB, members int) *servers {
 // add starts one more server. The first leads.
 func (s *servers) add(flags ...string) replica {
 	s.t.Helper()
-	r := replica{newCluster(s.t, append(flags, "--etcd", s.etcd)...), s.lan.add(fmt.Sprint("server-", len(s.replicas)))}
+	r := s.prepare(append(flags, "--etcd", s.etcd)...)
+	r.start()
+	return r
+}
+
+// prepare gives a server its machine, which is reset when the test ends.
+func (s *servers) prepare(flags ...string) replica {
+	r := replica{newCluster(s.t, flags...), s.lan.add(fmt.Sprint("server-", len(s.replicas)))}
+	r.kubeconfig = filepath.Join(r.dataDir, "kubeconfig") // the one that `wherry token` uses too
 	s.t.Cleanup(func() {
 		if s.t.Failed() {
 			s.t.Logf("the log of %s:\n%s", r.name, r.serverLog())
 		}
+		r.stop()
+		worker(r).reset()
 	})
-	r.start()
 	s.replicas = append(s.replicas, r)
 	return r
 }
 
-// start runs the server on its machine, and points its kubeconfig there from outside.
 func (r replica) start() {
 	r.t.Helper()
 	r.startWith(r.within)
+	r.exposeKubeconfig()
+}
+
+// exposeKubeconfig makes it work from outside the server's machine.
+func (r replica) exposeKubeconfig() {
 	r.kubectl("config", "set-cluster", "wherry", "--server", "https://"+r.address+":6443")
 }
 
@@ -193,6 +206,25 @@ func TestWithoutQuorumWritesFailClearlyAndThenResume(t *testing.T) {
 			return err
 		})
 	}
+}
+
+func TestAServerMakesNoNewClusterWhenEtcdComesBackEmpty(t *testing.T) {
+	member := etcdtest.One(t)
+	c := newCluster(t, "--runtime", "none", "--etcd", member.URL)
+	c.start()
+	c.kubectl("create", "configmap", "kept")
+	file := filepath.Join(c.home, "backup")
+	c.wherry("backup", file)
+
+	member.Kill()
+	etcdtest.Start(t, []*etcdtest.Member{{Address: member.Address}})
+	<-c.exited
+	if c.server = nil; !strings.Contains(c.serverLog(), "that this etcd does not have") {
+		t.Fatalf("the log is:\n%s", c.serverLog())
+	}
+	c.wherry("restore", file, "--etcd", member.URL)
+	c.start()
+	c.kubectl("get", "configmap/kept")
 }
 
 func configMapFile(t testing.TB, name string) string {

@@ -65,11 +65,12 @@ func (c *Client) NewMember(ctx context.Context, self Server) (*Member, error) {
 	return m, err
 }
 
-// Run takes part until ctx ends. After any failure it begins again with a new lease.
+// Run takes part until ctx ends. After any failure it begins again, with a new lease and copy.
 func (m *Member) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		if err := m.session(ctx); ctx.Err() == nil {
 			m.Observe(View{Err: err})
+			m.copy.at = 0 // etcd may come back as it was at an earlier time
 			sleep(ctx, renewEvery/2)
 		}
 	}
@@ -110,7 +111,6 @@ func (m *Member) session(ctx context.Context) error {
 		}))
 	})
 	end(m.Lead(&Term{lease: l, copy: m.copy, held: held, end: end}))
-	m.copy.at = 0
 	return context.Cause(held)
 }
 
@@ -125,7 +125,6 @@ func (m *Member) campaign(ctx context.Context, l *lease) error {
 	}
 	return m.copy.follow(ctx, func() (bool, error) {
 		if _, err := m.copy.revision(); err != nil {
-			m.copy.at = 0 // a restore that ends changes no member
 			return false, err
 		}
 		m.Observe(m.copy.view())
