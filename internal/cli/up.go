@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -116,9 +115,6 @@ func (o upOptions) runAlone(ctx context.Context) error {
 	s, err := server.Start(ctx, o.Config)
 	if err != nil {
 		return err
-	}
-	if o.DataDir != "" {
-		_ = os.Remove(remote.MirrorFile(o.DataDir)) // there is one only after a move from etcd, and it is going stale
 	}
 	o.announce(s.Front)
 	<-ctx.Done()
