@@ -37,6 +37,9 @@ var ErrLocked = errors.New("in use by another process")
 type Backend struct {
 	path string
 	db   *bbolt.DB // nil after a failed commit, until Load
+	// unsynced is the revision of a failed commit. The kernel may show it all the
+	// same, from a cached page that it has given up writing.
+	unsynced uint64
 }
 
 // Open opens the file at path, or creates it. A file that is damaged, or of a
@@ -48,7 +51,14 @@ func Open(path string) (*Backend, error) {
 		}
 	}
 	b := &Backend{path: path}
-	return b, b.open()
+	if err := b.open(); err != nil {
+		return b, err
+	}
+	// A process that was killed in a commit has left it in the kernel's cache.
+	if err := b.db.Sync(); err != nil {
+		return b, errors.Join(fmt.Errorf("syncing %s: %w", path, err), b.Close())
+	}
+	return b, nil
 }
 
 // create makes the file whole before it has its name, so an empty one is always damage.
@@ -147,7 +157,7 @@ func (b *Backend) guard(read func() error) (err error) {
 
 // Load reads every record. After a failed commit it opens the file anew, because
 // bbolt's idea of the free pages may no longer match it.
-func (b *Backend) Load(_ context.Context, each func(store.Record) error) (revision uint64, err error) {
+func (b *Backend) Load(ctx context.Context, each func(store.Record) error) (revision uint64, err error) {
 	if b.db == nil {
 		if err := b.open(); err != nil {
 			return 0, err
@@ -161,6 +171,9 @@ func (b *Backend) Load(_ context.Context, each func(store.Record) error) (revisi
 			return nil
 		})
 	})
+	if err == nil && revision != 0 && revision == b.unsynced {
+		err = b.Commit(ctx, revision, nil)
+	}
 	return revision, err
 }
 
@@ -208,7 +221,8 @@ func (b *Backend) Commit(_ context.Context, revision uint64, records []store.Rec
 		}
 		return errors.Join(err, putNumber(meta, countKey, count), putNumber(meta, revisionKey, revision))
 	})
-	if err != nil {
+	if b.unsynced = 0; err != nil {
+		b.unsynced = revision
 		_ = b.Close() // the commit's error is the one that matters
 	}
 	return err
