@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
@@ -24,14 +25,18 @@ import (
 
 // peer is whom a connection's client certificate names. It is verified once.
 type peer struct {
+	conn net.Conn // beneath TLS
 	once sync.Once
 	user user.Info // nil if the certificate is not trusted
 }
 
 type peerKey struct{}
 
-func withPeer(ctx context.Context, _ net.Conn) context.Context {
-	return context.WithValue(ctx, peerKey{}, &peer{})
+func withPeer(ctx context.Context, conn net.Conn) context.Context {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	return context.WithValue(ctx, peerKey{}, &peer{conn: conn})
 }
 
 func (s *Server) authenticate(r *http.Request) (user.Info, error) {

@@ -117,7 +117,7 @@ func (c *Call) begin(code int, contentType string) {
 
 func (c *Call) send(code int, contentType string, body []byte) error {
 	c.begin(code, contentType)
-	_, _ = c.Writer.Write(body) // a client that is gone cannot be told
+	_, _ = answerWriter{c}.Write(body) // a client that is gone cannot be told
 	return nil
 }
 

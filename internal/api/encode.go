@@ -2,6 +2,7 @@ package api
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"hash/maphash"
@@ -111,6 +112,10 @@ func (c *Call) marshalObject(obj kinds.Object, headers bool) ([]byte, error) {
 	if err := c.acceptable(); err != nil {
 		return nil, err
 	}
+	return c.encode(func() ([]byte, error) { return c.marshalAs(obj, headers) })
+}
+
+func (c *Call) marshalAs(obj kinds.Object, headers bool) ([]byte, error) {
 	switch c.output.as.Kind {
 	case asTable:
 		table, err := c.table(metav1.ListMeta{ResourceVersion: obj.GetResourceVersion()}, []kinds.Object{obj}, headers)
@@ -154,7 +159,7 @@ func (c *Call) replyList(listMeta metav1.ListMeta, items []kinds.Object) error {
 	if c.output.media == mediaYAML {
 		var text strings.Builder
 		w := bufio.NewWriter(&text)
-		if err := writeJSONList(w, gvk, listMeta, items); err != nil {
+		if err := c.writeJSONList(w, gvk, listMeta, items); err != nil {
 			return err
 		}
 		body, err := yaml.JSONToYAML([]byte(text.String()))
@@ -164,27 +169,36 @@ func (c *Call) replyList(listMeta metav1.ListMeta, items []kinds.Object) error {
 		return c.send(http.StatusOK, mediaYAML, body)
 	}
 	c.begin(http.StatusOK, c.output.media)
-	w := bufio.NewWriterSize(c.Writer, min(2+len(items), 32)<<11)
+	w := bufio.NewWriterSize(answerWriter{c}, min(2+len(items), 32)<<11)
 	if c.output.media == mediaProtobuf {
-		return writeProtobufList(w, gvk, listMeta, items)
+		return c.writeProtobufList(w, gvk, listMeta, items)
 	}
-	return writeJSONList(w, gvk, listMeta, items)
+	return c.writeJSONList(w, gvk, listMeta, items)
 }
 
 // A bufio.Writer keeps its first error, so the two writers below check only the last.
 
-func writeJSONList(w *bufio.Writer, gvk schema.GroupVersionKind, listMeta metav1.ListMeta, items []kinds.Object) error {
+func (c *Call) writeJSONList(w *bufio.Writer, gvk schema.GroupVersionKind, listMeta metav1.ListMeta, items []kinds.Object) error {
 	metadata, err := json.Marshal(listMeta)
 	if err != nil {
 		return err
 	}
 	_, _ = fmt.Fprintf(w, `{"kind":%q,"apiVersion":%q,"metadata":%s,"items":[`, gvk.Kind, gvk.GroupVersion(), metadata)
-	encoder := json.NewEncoder(w)
+	var buf bytes.Buffer
+	encoder := json.NewEncoder(&buf)
 	for i, item := range items {
 		if i > 0 {
 			_ = w.WriteByte(',')
 		}
-		if err := encoder.Encode(item); err != nil {
+		buf = *bytes.NewBuffer(reusable(buf.Bytes()))
+		data, err := c.encode(func() ([]byte, error) {
+			err := encoder.Encode(item)
+			return buf.Bytes(), err
+		})
+		if err != nil {
+			return err
+		}
+		if _, err := w.Write(data); err != nil {
 			return err
 		}
 	}
@@ -194,7 +208,7 @@ func writeJSONList(w *bufio.Writer, gvk schema.GroupVersionKind, listMeta metav1
 
 // writeProtobufList relies on every list message having its metadata as field 1
 // and its items as field 2.
-func writeProtobufList(w *bufio.Writer, gvk schema.GroupVersionKind, listMeta metav1.ListMeta, items []kinds.Object) error {
+func (c *Call) writeProtobufList(w *bufio.Writer, gvk schema.GroupVersionKind, listMeta metav1.ListMeta, items []kinds.Object) error {
 	size := 1 + protowire.SizeBytes(listMeta.Size())
 	for _, item := range items {
 		size += 1 + protowire.SizeBytes(item.(message).Size())
@@ -207,13 +221,22 @@ func writeProtobufList(w *bufio.Writer, gvk schema.GroupVersionKind, listMeta me
 		if _, err := w.Write(buf); err != nil {
 			return err
 		}
-		buf, err = appendField(buf[:0], 2, item.(message))
+		buf = reusable(buf)
+		buf, err = c.encode(func() ([]byte, error) { return appendField(buf, 2, item.(message)) })
 	}
 	if err != nil {
 		return err
 	}
 	_, _ = w.Write(buf)
 	return w.Flush()
+}
+
+// reusable empties a buffer, or drops one that is too large to keep while waiting.
+func reusable(buf []byte) []byte {
+	if cap(buf) > largeAnswer {
+		return nil
+	}
+	return buf[:0]
 }
 
 // appendEnvelope begins a runtime.Unknown whose raw object, of size bytes, comes next.

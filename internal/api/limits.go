@@ -16,6 +16,7 @@ import (
 // The limits that docs/operations.md states.
 const (
 	maxBodyBytes       = 3 << 20
+	maxHeaderBytes     = 256 << 10
 	maxDepth           = 1000
 	maxPatchOperations = 10_000
 	maxWarnings        = 50

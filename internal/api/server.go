@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -66,6 +67,7 @@ type Server struct {
 	endpoints map[schema.GroupVersionResource]*Endpoint
 	paths     request.RequestInfoFactory
 	inFlight  inFlight
+	backlog   backlog
 	encoded   encodingCache
 	forwarded *lru.Cache // of forwardedClient, by header
 	metrics   *metrics
@@ -79,6 +81,7 @@ func New(cfg Config) *Server {
 		endpoints: map[schema.GroupVersionResource]*Endpoint{},
 		paths:     request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
 		forwarded: lru.New(maxForwardedClients),
+		backlog:   backlog{encoders: make(chan struct{}, 2*runtime.GOMAXPROCS(0))},
 		metrics:   newMetrics(cfg.Registry.Store),
 	}
 	s.Endpoints = slices.Concat(s.reviewEndpoints(), s.actionEndpoints(), cfg.Endpoints)
@@ -94,6 +97,7 @@ func HTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	return &http.Server{
 		Handler:           handler,
 		ConnContext:       withPeer,
+		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
 		WriteTimeout:      requestTimeout,

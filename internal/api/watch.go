@@ -238,6 +238,7 @@ func (w *watchStream) sendObject(event watch.EventType, obj kinds.Object) error 
 	if err != nil {
 		return err
 	}
+	defer w.hold(2 * len(data))() // the event is a copy
 	w.sent = true
 	return w.write(event, data)
 }

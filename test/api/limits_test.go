@@ -8,6 +8,11 @@ import (
 	"sync"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/wherry-k8s/wherry/internal/api"
 	"github.com/wherry-k8s/wherry/internal/server"
 	"github.com/wherry-k8s/wherry/internal/store/storetest"
 )
@@ -89,4 +94,24 @@ func TestAFailingDiskRefusesWritesAndRecovers(t *testing.T) {
 	c.get(configMaps).want(200, "before", "!during")
 	disk.Inject(nil)
 	c.post(configMaps, "metadata: {name: during}").want(201)
+}
+
+func TestAPanicInARequestIsLoggedAndContained(t *testing.T) {
+	c := start(t)
+	faulty := api.Endpoint{
+		GroupVersion: corev1.SchemeGroupVersion, APIResource: metav1.APIResource{Name: "faults", Verbs: []string{"list"}},
+		Serve: func(*api.Call) error { panic("unexpected") },
+	}
+	config := c.server.API().Config
+	config.Endpoints = []api.Endpoint{faulty}
+	front := ok(server.Listen(server.Config{}))
+	defer front.Close()
+	front.Serve(t.Context(), c.server.Authority, api.New(config))
+	c = c.as(func(cfg *rest.Config) { cfg.Host = "https://" + front.Address().String() })
+
+	for range 401 { // more than one user's places, if a panic were to keep its own
+		c.get("/api/v1/faults").want(500, "see the server's log", "!unexpected")
+	}
+	c.post(configMaps, "metadata: {name: a}").want(201)
+	wantText(t, c.log.String(), `level=ERROR msg="a request panicked" method=GET path=/api/v1/faults panic=unexpected stack=`)
 }
