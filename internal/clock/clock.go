@@ -3,6 +3,7 @@
 package clock
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +27,21 @@ func (c *Clock) Advance(d time.Duration) {
 	c.offset.Add(int64(d))
 	for a := range c.alarms {
 		a.timer.Reset(a.at.Sub(c.Now()))
+	}
+}
+
+// Follow keeps alarms true to the date until ctx ends. Without it they miss the
+// time that the host sleeps, or that its clock is set forward by.
+func (c *Clock) Follow(ctx context.Context) {
+	tick := time.NewTicker(time.Minute)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+			c.Advance(0)
+		}
 	}
 }
 

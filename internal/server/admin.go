@@ -23,47 +23,51 @@ func (cfg Config) kubeconfigs() (paths []string) {
 	return slices.Compact(paths)
 }
 
-// IssueAdmin makes the administrator's credential, and keeps the kubeconfig's fresh. It follows Serve.
-func (f *Front) IssueAdmin() (err error) {
-	issue := func() (pki.Pair, error) {
-		pair, err := f.authority.Client("admin", user.SystemPrivilegedGroup)
-		for _, path := range f.cfg.kubeconfigs() {
-			if err == nil {
-				err = kubeconfig.Write(path, f.restConfig(pair))
-			}
-		}
-		return pair, err
-	}
-	if f.admin, err = issue(); err != nil || len(f.cfg.kubeconfigs()) == 0 {
+// IssueAdmin makes the administrator's credential, and keeps it and the kubeconfig fresh. It follows Serve.
+func (f *Front) IssueAdmin() error {
+	if err := f.renewAdmin(); err != nil {
 		return err
 	}
+	due := make(chan struct{}, 1)
+	alarm := f.cfg.Clock.NewAlarm(func() { due <- struct{}{} })
+	after := func(d time.Duration) { alarm.Set(f.cfg.Clock.Now().Round(0).Add(d)) } // by the date, as certificates go
+	after(pki.Lifetime / 2)
 	f.running.Go(func() {
-		// Timers stand still while a host sleeps and know nothing of a reset clock, so look at the date.
-		check := time.NewTicker(time.Hour)
-		defer check.Stop()
-		for issued := time.Now().Round(0); f.life.Err() == nil; {
+		defer alarm.Stop()
+		for {
 			select {
 			case <-f.life.Done():
-			case <-check.C:
+				return
+			case <-due:
 			}
-			if time.Since(issued) < pki.Lifetime/2 {
-				continue
-			}
-			if _, err := issue(); err != nil {
+			if err := f.renewAdmin(); err != nil {
 				f.cfg.Log.Error("cannot renew the kubeconfig", "error", err)
+				after(time.Hour)
 			} else {
-				issued = time.Now().Round(0)
+				after(pki.Lifetime / 2)
 			}
 		}
 	})
 	return nil
 }
 
-// RESTConfig returns the administrator's client configuration, with no rate limit.
-func (f *Front) RESTConfig() *rest.Config { return f.restConfig(f.admin) }
+func (f *Front) renewAdmin() error {
+	pair, err := f.authority.Client("admin", user.SystemPrivilegedGroup)
+	if err != nil {
+		return err
+	}
+	f.admin.Store(&pair)
+	for _, path := range f.cfg.kubeconfigs() {
+		if err := kubeconfig.Write(path, f.RESTConfig()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
-func (f *Front) restConfig(credential pki.Pair) *rest.Config {
-	address := f.address
+// RESTConfig returns the administrator's client configuration, with no rate limit.
+func (f *Front) RESTConfig() *rest.Config {
+	address, credential := f.address, f.admin.Load()
 	if address.Addr().IsUnspecified() {
 		address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), address.Port())
 	}

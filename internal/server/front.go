@@ -11,9 +11,11 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"sync/atomic"
 
 	"github.com/wherry-k8s/wherry/internal/api"
 	"github.com/wherry-k8s/wherry/internal/auth/pki"
+	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/controlplane"
 	"github.com/wherry-k8s/wherry/internal/kubeconfig"
 )
@@ -26,12 +28,13 @@ type Front struct {
 	address   netip.AddrPort
 	hosts     []string
 	authority *pki.Authority
-	admin     pki.Pair
+	admin     atomic.Pointer[pki.Pair]
 }
 
 // Listen makes every check of cfg that changes nothing, and takes the address.
 // Connections wait until Serve.
 func Listen(cfg Config) (*Front, error) {
+	cfg.Clock = cmp.Or(cfg.Clock, &clock.Clock{})
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	ranges, err := cfg.Ranges()
 	if err != nil {
@@ -94,9 +97,9 @@ func (f *Front) URL() string {
 
 // Serve passes requests to handler, in the background. Their contexts derive from ctx.
 func (f *Front) Serve(ctx context.Context, authority *pki.Authority, handler http.Handler) {
-	f.authority = authority
+	f.authority = authority.On(f.cfg.Clock)
 	web := api.HTTPServer(handler, f.cfg.Log)
-	web.TLSConfig = &tls.Config{ClientAuth: tls.RequestClientCert, GetCertificate: authority.Serving(f.hosts)}
+	web.TLSConfig = &tls.Config{ClientAuth: tls.RequestClientCert, GetCertificate: f.authority.Serving(f.hosts)}
 	if c := f.cfg.Certificate; c != nil {
 		web.TLSConfig.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c, nil }
 	}

@@ -2,6 +2,7 @@
 package api_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -71,7 +72,7 @@ func (b *logBuffer) String() string {
 
 func startWith(t testing.TB, cfg server.Config) *cluster {
 	t.Helper()
-	c := &cluster{t: t, clock: &clock.Clock{}, log: &logBuffer{}}
+	c := &cluster{t: t, clock: cmp.Or(cfg.Clock, &clock.Clock{}), log: &logBuffer{}}
 	cfg.Clock, cfg.Log = c.clock, slog.New(slog.NewTextHandler(c.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	var err error
 	c.server, err = server.Start(t.Context(), cfg)

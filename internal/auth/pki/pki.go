@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/wherry-k8s/wherry/internal/clock"
 )
 
 // Lifetime is how long a leaf certificate lasts. Holders renew it when half is left.
@@ -32,6 +34,7 @@ type Authority struct {
 	Pair
 	cert *x509.Certificate
 	key  crypto.Signer
+	now  func() time.Time
 }
 
 // NewKey returns a new private key, and its PEM form.
@@ -68,7 +71,13 @@ func Load(p Pair) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's certificate authority: %w", err)
 	}
-	return &Authority{Pair: p, cert: parsed.Leaf, key: parsed.PrivateKey.(crypto.Signer)}, nil
+	return &Authority{Pair: p, cert: parsed.Leaf, key: parsed.PrivateKey.(crypto.Signer), now: time.Now}, nil
+}
+
+// On returns the same authority, dating its certificates by c.
+func (a Authority) On(c *clock.Clock) *Authority {
+	a.now = c.Now
+	return &a
 }
 
 // Certificate returns the authority's own certificate.
@@ -78,7 +87,7 @@ func (a *Authority) Certificate() *x509.Certificate { return a.cert }
 func (a *Authority) Sign(template x509.Certificate, key crypto.PublicKey) ([]byte, error) {
 	template.NotBefore, template.KeyUsage = time.Unix(0, 0), x509.KeyUsageDigitalSignature
 	if template.NotAfter.IsZero() {
-		template.NotAfter = time.Now().Add(Lifetime)
+		template.NotAfter = a.now().Add(Lifetime)
 	}
 	der, err := x509.CreateCertificate(rand.Reader, &template, a.cert, key, a.key)
 	return certPEM(der), err
@@ -123,7 +132,7 @@ func (a *Authority) Serving(hosts []string) func(*tls.ClientHelloInfo) (*tls.Cer
 		mu.Lock()
 		defer mu.Unlock()
 		local := hello.Conn.LocalAddr().(*net.TCPAddr).IP.String()
-		if current != nil && time.Until(current.Leaf.NotAfter) > Lifetime/2 && current.Leaf.VerifyHostname(local) == nil {
+		if current != nil && current.Leaf.NotAfter.Sub(a.now()) > Lifetime/2 && current.Leaf.VerifyHostname(local) == nil {
 			return current, nil
 		}
 		pair, err := a.Server(append([]string{local}, hosts...))

@@ -56,6 +56,10 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 	}
 
 	since := ptr.Deref(cj.Status.LastScheduleTime, cj.CreationTimestamp).Time
+	if workload.ClockWentBack(since, s.Now) {
+		restart := controller.UpdateStatus(cj, func(cj *batchv1.CronJob) { cj.Status.LastScheduleTime = new(workload.Stamp(s.Now)) })
+		return append(actions, restart.Then(controller.Warning(cj, "ClockWentBack", "The schedule had reached %s, and goes on from now", since.UTC().Format(time.RFC1123Z))))
+	}
 	due, next := around(schedule, since, s.Now)
 	if !next.IsZero() {
 		actions = append(actions, controller.WakeAt(next))

@@ -69,6 +69,10 @@ func Ready(pod *corev1.Pod) bool {
 	return c != nil && c.Status == corev1.ConditionTrue
 }
 
+// ClockWentBack reports whether something is said to have happened so far in the
+// future that waiting for the clock to catch up would be a hang.
+func ClockWentBack(happened, now time.Time) bool { return happened.Sub(now) > time.Hour }
+
 // Availability decides which pods are available, and notes when the next will be.
 type Availability struct {
 	Now             time.Time
@@ -88,6 +92,9 @@ func (a *Availability) Available(pod *corev1.Pod) bool {
 	since := Condition(pod, corev1.PodReady).LastTransitionTime
 	if since.IsZero() {
 		return false
+	}
+	if ClockWentBack(since.Time, a.Now) {
+		return true
 	}
 	at := since.Add(Seconds(a.MinReadySeconds))
 	if at.After(a.Now) && (a.next.IsZero() || at.Before(a.next)) {

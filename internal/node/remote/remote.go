@@ -128,6 +128,7 @@ func (a *agent) serve(ctx context.Context) (err error) {
 		return nil
 	}
 	m, wall := a.member.get(), &clock.Clock{}
+	a.tasks.Go(func() { wall.Follow(ctx) })
 	a.nodes, err = a.cfg.Nodes(ctx, node.Environment{
 		Store: a.mirror.Store, Name: a.member.name, PodRange: m.PodRange, Address: a.cfg.Address,
 		ServiceRange: m.ServiceRange, API: m.API, Peers: a.drain, Clock: wall, Log: a.cfg.Log,
