@@ -4,10 +4,16 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)')
 TOOLS := bin/kubectl bin/helm bin/etcd
 
-.PHONY: build demo test test-operator parity race bench soak fuzz lint tools runc generate clean
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64 windows/amd64
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-devel)
+
+.PHONY: build dist demo test test-operator parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
+
+dist: ## Fill dist/ with a binary for each of $PLATFORMS, Debian packages and checksums.
+	packaging/dist $(VERSION) $(PLATFORMS)
 
 demo: build runc ## Roll a sample application under load.
 	$(SUDO) bin/wherry demo

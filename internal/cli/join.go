@@ -67,6 +67,6 @@ func (o joinOptions) run(ctx context.Context, log *slog.Logger) (err error) {
 		return fmt.Errorf("unknown --runtime %q: use containers or simulated", o.runtime)
 	}
 	o.Log = log
-	o.Ready = func(name string) { o.Log.Info("ready", "node", name, "runtime", o.runtime) }
+	o.Ready = func(name string) { announceReady(o.Log, "node", name, "runtime", o.runtime) }
 	return remote.Run(ctx, o.Config)
 }

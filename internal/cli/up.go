@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
+	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/node/remote"
 	"github.com/wherry-k8s/wherry/internal/replica"
 	"github.com/wherry-k8s/wherry/internal/server"
@@ -92,6 +93,7 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 	default:
 		return fmt.Errorf("unknown --runtime %q: use containers, simulated or none", o.runtime)
 	}
+	o.Clock = &clock.Clock{}
 	return o.serve(cmd.Context(), func(ctx context.Context, log *slog.Logger) error {
 		if o.Log = log; o.shared() {
 			return o.runShared(ctx)
@@ -103,7 +105,7 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 func (o upOptions) shared() bool { return len(o.etcd.Endpoints) > 0 }
 
 func (o upOptions) announce(front *server.Front) {
-	o.Log.Info("ready", "server", front.URL(), "kubeconfig", o.Kubeconfig, "runtime", o.runtime)
+	announceReady(o.Log, "server", front.URL(), "kubeconfig", o.Kubeconfig, "runtime", o.runtime)
 }
 
 func (o upOptions) runAlone(ctx context.Context) error {

@@ -98,6 +98,7 @@ func (f *Front) URL() string {
 // Serve passes requests to handler, in the background. Their contexts derive from ctx.
 func (f *Front) Serve(ctx context.Context, authority *pki.Authority, handler http.Handler) {
 	f.authority = authority.On(f.cfg.Clock)
+	f.running.Go(func() { f.cfg.Clock.Follow(f.life) })
 	web := api.HTTPServer(handler, f.cfg.Log)
 	web.TLSConfig = &tls.Config{ClientAuth: tls.RequestClientCert, GetCertificate: f.authority.Serving(f.hosts)}
 	if c := f.cfg.Certificate; c != nil {
