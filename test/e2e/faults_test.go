@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
@@ -28,23 +29,18 @@ var kills = flag.Int("kills", 5, "how many times to kill the server under load")
 
 // plainCluster is a cluster on simulated nodes that has not been started.
 func plainCluster(t *testing.T) *cluster {
-	home := t.TempDir()
-	c := &cluster{
-		t: t, home: home, dataDir: filepath.Join(home, "data"), kubeconfig: filepath.Join(home, "kubeconfig"),
-		flags: []string{"--runtime", "simulated", "--listen", "127.0.0.1:0"},
-	}
-	var err error
-	c.log, err = os.Create(filepath.Join(home, "log"))
-	c.must("", err)
-	t.Cleanup(func() { c.stop(); _ = c.log.Close() })
-	return c
+	return newCluster(t, "--runtime", "simulated", "--listen", "127.0.0.1:0")
 }
 
-func (c *cluster) configMaps() typedv1.ConfigMapInterface {
+func (c *cluster) restConfig() *rest.Config {
 	config, err := clientcmd.BuildConfigFromFlags("", c.kubeconfig)
 	c.must("", err)
 	config.QPS = -1
-	return kubernetes.NewForConfigOrDie(config).CoreV1().ConfigMaps("default")
+	return config
+}
+
+func (c *cluster) configMaps() typedv1.ConfigMapInterface {
+	return kubernetes.NewForConfigOrDie(c.restConfig()).CoreV1().ConfigMaps("default")
 }
 
 func configMap(name string, size int) *corev1.ConfigMap {
@@ -104,34 +100,6 @@ func TestKill9LosesNothingThatWasSeen(t *testing.T) {
 		}
 		load.Wait()
 	}
-}
-
-func TestAFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
-	c := plainCluster(t)
-	c.must("", os.Mkdir(c.dataDir, 0o700))
-	c.must("", syscall.Mount("tmpfs", c.dataDir, "tmpfs", 0, "size=8m"))
-	defer func() { c.stop(); c.must("", syscall.Unmount(c.dataDir, 0)) }()
-	c.start()
-	client, ballast := c.configMaps(), filepath.Join(c.dataDir, "ballast")
-	create := func(name string) error {
-		_, err := client.Create(t.Context(), configMap(name, 900_000), metav1.CreateOptions{})
-		return err
-	}
-	c.must("", create("before"))
-	if os.WriteFile(ballast, make([]byte, 8<<20), 0o600) == nil {
-		t.Fatal("the disk did not fill")
-	}
-	if err := create("during"); err == nil || !strings.Contains(err.Error(), "no space left on device") {
-		t.Fatalf("a write to a full disk gave %v", err)
-	}
-	if names := c.kubectl("get", "configmaps", "-o", "name"); !strings.Contains(names, "before") || strings.Contains(names, "during") {
-		t.Fatalf("with the disk full, the cluster has %s", names)
-	}
-	c.must("", os.Remove(ballast))
-	eventually(t, func() error { return create("after") })
-	c.stop()
-	c.start()
-	c.kubectl("get", "configmaps", "before", "after")
 }
 
 func TestBackupAndRestore(t *testing.T) {

@@ -150,8 +150,15 @@ func (c *cluster) startWith(launch func(start func() error) error) {
 		c.t.Fatal(err)
 	}
 	server := exec.Command(program(c.t, "wherry"), append([]string{"up", "--data-dir", c.dataDir, "--kubeconfig", c.kubeconfig}, c.flags...)...)
-	server.Stdout, server.Stderr, server.Env = c.log, c.log, c.environment()
-	if err := launch(server.Start); err != nil {
+	server.Env = c.environment()
+	c.serve(server, func() error { return launch(server.Start) }, func() bool { return syscall.Access(c.kubeconfig, 0) == nil })
+}
+
+// serve starts the cluster's server, and waits until it is ready.
+func (c *cluster) serve(server *exec.Cmd, start func() error, ready func() bool) {
+	c.t.Helper()
+	server.Stdout, server.Stderr = c.log, c.log
+	if err := start(); err != nil {
 		c.t.Fatal(err)
 	}
 	exited := make(chan struct{})
@@ -161,11 +168,13 @@ func (c *cluster) startWith(launch func(start func() error) error) {
 		select {
 		case <-exited:
 			c.server = nil
-			c.t.Fatalf("wherry up: %v", server.ProcessState)
+			c.t.Fatalf("wherry up: %v\n%s", server.ProcessState, c.serverLog())
 		default:
 		}
-		_, err := os.Stat(c.kubeconfig)
-		return err
+		if !ready() {
+			return errors.New("the server is not ready")
+		}
+		return nil
 	})
 }
 
