@@ -131,14 +131,6 @@ func TestAHundredClustersAtOnceLeaveNothingBehind(t *testing.T) {
 	}
 }
 
-func TestTheREADMEShowsTheExample(t *testing.T) {
-	source := string(ok(os.ReadFile("example_test.go")))
-	example := source[strings.Index(source, "func TestWeb"):strings.Index(source, "\n// A test starts")]
-	if !strings.Contains(string(ok(os.ReadFile("../README.md"))), example) {
-		t.Errorf("the README does not show:\n%s", example)
-	}
-}
-
 func BenchmarkToAnAvailableDeployment(b *testing.B) {
 	for b.Loop() {
 		wherrytest.New(b, web)

@@ -29,8 +29,9 @@ func onEnvtest() bool { return os.Getenv("KUBEBUILDER_ASSETS") != "" }
 
 // startCluster returns a cluster that has the definition, and webhooks that lead to this process.
 func startCluster(t *testing.T) (*rest.Config, *envtest.WebhookInstallOptions) {
-	hooks := envtest.WebhookInstallOptions{Paths: []string{"config/webhooks.yaml"}}
+	const webhooks = "config/webhooks.yaml"
 	if onEnvtest() {
+		hooks := envtest.WebhookInstallOptions{Paths: []string{webhooks}}
 		env := &envtest.Environment{CRDDirectoryPaths: []string{"config"}, WebhookInstallOptions: hooks, ControlPlaneStartTimeout: 2 * time.Minute}
 		cfg, err := env.Start()
 		must(t, err)
@@ -38,6 +39,7 @@ func startCluster(t *testing.T) (*rest.Config, *envtest.WebhookInstallOptions) {
 		return cfg, &env.WebhookInstallOptions
 	}
 	cfg := wherrytest.New(t, wherrytest.Manifests("config/definition.yaml")).RESTConfig()
+	hooks := envtest.WebhookInstallOptions{Paths: []string{webhooks}}
 	must(t, hooks.Install(cfg))
 	t.Cleanup(func() { must(t, hooks.Cleanup()) })
 	return cfg, &hooks

@@ -64,7 +64,7 @@ func sampleCgroups() (patterns []string) {
 	return patterns
 }
 
-func expectOutput(t *testing.T, output string, patterns ...string) {
+func expectOutput(t testing.TB, output string, patterns ...string) {
 	t.Helper()
 	for _, p := range patterns {
 		if !regexp.MustCompile(p).MatchString(output) {
