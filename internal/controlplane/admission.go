@@ -35,10 +35,10 @@ func (p *Plane) admission(defined *custom.Kinds) registry.Admission {
 		[]step{defaults.Admit},
 	)
 	return registry.Admission{
-		Mutate: slices.Concat(builtin, steps("MutatingAdmissionWebhook", configured.Mutate(builtin))),
+		// A node is judged first, so that it does not answer for what a webhook adds.
+		Mutate: slices.Concat(steps("NodeRestriction", nodeauth.Restrict), builtin, steps("MutatingAdmissionWebhook", configured.Mutate(builtin))),
 		Validate: slices.Concat(
 			[]step{rbac.PreventEscalation, rbac.CheckSigner},
-			steps("NodeRestriction", nodeauth.Restrict),
 			steps("LimitRanger", limitrange.Check),
 			steps("PodSecurity", podsecurity.Check),
 			steps("ValidatingAdmissionPolicy", configured.CheckPolicies),

@@ -1,12 +1,17 @@
 package api_test
 
 import (
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
@@ -69,9 +74,15 @@ func TestANodeReadsOnlyWhatItUses(t *testing.T) {
 		core + "secrets/foreign", core + "secrets", core + "configmaps", core + "secrets?watch=1&fieldSelector=metadata.name=mine-env",
 		"/api/v1/namespaces/kube-system/secrets", "/api/v1/persistentvolumes", core + "pods/mine/log", core + "pods/mine/exec",
 		"/api/v1/pods", "/api/v1/pods?fieldSelector=spec.nodeName=node-1", "/api/v1/pods?fieldSelector=spec.nodeName!=far",
+		core + "pods/theirs?fieldSelector=spec.nodeName=far", "/api/v1/pods?fieldSelector=&fieldSelector=spec.nodeName=far",
 		"/apis/apps/v1/deployments", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node-1", "/wherry/backup", "/metrics",
 	} {
 		n.get(path).want(403)
+	}
+
+	n.get("/api/v1/pods?fieldSelector=spec.nodeName=far&fieldSelector=").want(200, "!theirs")
+	if a := n.get("/api/v1/watch/namespaces/default/pods/theirs?timeoutSeconds=1&fieldSelector=spec.nodeName=far"); strings.Contains(a.body, "theirs-env") {
+		t.Errorf("a watch by name showed another node's pod: %s", a.body)
 	}
 
 	// The agent's copy holds the same, and loses what the node stops using.
@@ -92,6 +103,27 @@ func TestANodeReadsOnlyWhatItUses(t *testing.T) {
 	must(t, c.CoreV1().Pods(ns).Delete(t.Context(), "mine", remove), c.NetworkingV1().Ingresses(ns).Delete(t.Context(), "wherry", remove))
 	wantMirror("")
 	n.get(core + "secrets/mine-env").want(403)
+}
+
+func TestANodeDoesNotAnswerForAWebhook(t *testing.T) {
+	t.Parallel()
+	c := startFull(t)
+	j := c.joiner("far").join()
+	hook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var review admissionv1.AdmissionReview
+		_ = json.NewDecoder(r.Body).Decode(&review)
+		review.Response = &admissionv1.AdmissionResponse{
+			UID: review.Request.UID, Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch),
+			Patch: []byte(`[{"op": "add", "path": "/metadata/labels/node-role.kubernetes.io~1worker", "value": ""}]`),
+		}
+		_ = json.NewEncoder(w).Encode(review)
+	}))
+	defer hook.Close()
+	bundle := base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: hook.Certificate().Raw}))
+	c.post("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", fmt.Sprintf(`{metadata: {name: roles}, webhooks: [{
+		name: roles.example.com, sideEffects: None, admissionReviewVersions: [v1], timeoutSeconds: 30, clientConfig: {url: %q, caBundle: %s},
+		rules: [{operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [nodes]}]}]}`, hook.URL, bundle)).want(201)
+	c.asNode(j).patch("/api/v1/nodes/far", mergePatch, `{"metadata": {"labels": {"a": "b"}}}`).want(200, "node-role.kubernetes.io/worker")
 }
 
 func TestANodeWritesOnlyItsOwn(t *testing.T) {
