@@ -21,7 +21,7 @@ func (d *daemon) addFlags(cmd *cobra.Command, nodeName *string, nodeIP *netip.Ad
 	f := cmd.Flags()
 	f.StringVar(nodeName, "node-name", "", "name of this machine's node, for good (default: the machine's)")
 	f.TextVar(nodeIP, "node-ip", netip.Addr{}, "IPv4 `address` at which other machines reach this one (default: that of the default route)")
-	f.TextVar(&d.level, "log-level", slog.LevelInfo, "debug, info, warn or error")
+	f.TextVar(&d.level, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 }
 
 // serve gives fn a log, and tunes the heap for as long as it runs.

@@ -96,6 +96,10 @@ func Dial(ctx context.Context, cfg Config) (*Client, error) {
 		c.members = append(c.members, member)
 	}
 	if err := c.checkVersion(ctx); err != nil {
+		// In TLS 1.3 a server that refuses a client's certificate just hangs up.
+		if secure != nil && Unreachable(err) {
+			err = fmt.Errorf("%w; if it is up, check --etcd-cafile, --etcd-certfile and --etcd-keyfile", err)
+		}
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
