@@ -1,7 +1,6 @@
 package kinds
 
 import (
-	"cmp"
 	"encoding/binary"
 	"net/netip"
 	"slices"
@@ -75,9 +74,7 @@ func (*Catalog) Terms(key store.Key, obj Object) []store.Term {
 	case *corev1.Service:
 		terms = appendServiceTerms(terms, obj)
 	}
-	slices.SortFunc(terms, func(a, b store.Term) int {
-		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Value, b.Value))
-	})
+	slices.SortFunc(terms, store.Term.Compare)
 	return slices.Compact(terms)
 }
 

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/check"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -127,7 +128,7 @@ func (r *round) report() {
 	}
 	var err error
 	if !finished(r.pod) {
-		if status := r.status(); !kinds.Equal(&corev1.Pod{Status: *status}, &corev1.Pod{Status: r.pod.Status}) {
+		if status := r.status(); !check.SameEncoding(status, &r.pod.Status) {
 			err = r.client.SetPodStatus(r.ctx, r.pod, status)
 		}
 	} else if grace := r.pod.DeletionGracePeriodSeconds; r.ending.removed && grace != nil && *grace > 0 {

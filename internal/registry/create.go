@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/wherry-k8s/wherry/internal/alike"
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/store"
 )
 
 const generatedSuffix = 5
@@ -73,8 +76,20 @@ func (r *Registry) prepareCreate(ctx context.Context, w *Write, obj kinds.Object
 		return apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
 	}
 	warn(w)
+	shareWithSibling(w.State, stored)
 	w.After = stored
 	return nil
+}
+
+// shareWithSibling has a new pod share what it can with another of its template.
+// Other kinds are few, and an invariant may yet edit them.
+func shareWithSibling(state *store.Snapshot, obj kinds.Object) {
+	if pod, ok := obj.(*corev1.Pod); ok && pod.GenerateName != "" {
+		for _, sibling := range state.From(kinds.Pods.Key(pod.Namespace, pod.GenerateName)) {
+			alike.Share(pod, sibling)
+			return
+		}
+	}
 }
 
 // place checks that the new object is the one that the request addresses.

@@ -43,7 +43,6 @@ type Codec interface {
 	Decode(Record) (Object, error)
 	// Size returns the length of the object's encoding.
 	Size(Object) int
-	// Terms returns the object's index terms, without repeats, in an order that
-	// depends on the object alone.
+	// Terms returns the object's index terms, without repeats, in the order of Term.Compare.
 	Terms(Key, Object) []Term
 }

@@ -47,6 +47,14 @@ type Term struct {
 	Index, Value string
 }
 
+// Compare orders terms by index and value.
+func (t Term) Compare(o Term) int {
+	if c := strings.Compare(t.Index, o.Index); c != 0 {
+		return c
+	}
+	return strings.Compare(t.Value, o.Value)
+}
+
 // Reader is the state that a Snapshot and a Tx both offer.
 type Reader interface {
 	// Get returns the object at key, or nil.

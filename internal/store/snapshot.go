@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 	"sort"
-	"strings"
+	"sync"
 
 	"github.com/tidwall/btree"
 )
@@ -20,6 +20,9 @@ type item struct {
 	terms []*Term
 }
 
+// probes spares each Get an allocation, since what a tree is asked for escapes.
+var probes = sync.Pool{New: func() any { return &item{} }}
+
 type posting struct {
 	term *Term
 	item *item
@@ -29,10 +32,7 @@ func itemLess(a, b *item) bool { return a.key.Compare(b.key) < 0 }
 
 func postingLess(a, b posting) bool {
 	if a.term != b.term { // equal terms are mostly one and the same
-		if c := strings.Compare(a.term.Index, b.term.Index); c != 0 {
-			return c < 0
-		}
-		if c := strings.Compare(a.term.Value, b.term.Value); c != 0 {
+		if c := a.term.Compare(*b.term); c != 0 {
 			return c < 0
 		}
 	}
@@ -66,23 +66,35 @@ func (s *Snapshot) put(key Key, obj Object, size int, terms []Term) {
 	it := &item{key: key, obj: obj, size: size}
 	old, replaced := s.items.Set(it)
 	s.bytes += size
+	var before []*Term
 	if replaced {
 		s.bytes -= old.size
+		before = old.terms
 	}
-	if replaced && slices.EqualFunc(old.terms, terms, func(a *Term, b Term) bool { return *a == b }) {
-		it.terms = old.terms
-	} else {
-		if replaced {
-			s.unindex(old)
-		}
-		it.terms = make([]*Term, len(terms))
-		for i, term := range terms {
-			it.terms[i] = s.intern(term)
-		}
+	if it.terms = before; !slices.EqualFunc(before, terms, func(a *Term, b Term) bool { return *a == b }) {
+		it.terms = s.reindex(old, before, terms)
 	}
 	for _, term := range it.terms {
 		s.postings.Set(posting{term, it})
 	}
+}
+
+// reindex takes old out from under the terms that it loses, and interns those that it will have.
+func (s *Snapshot) reindex(old *item, before []*Term, after []Term) []*Term {
+	terms := make([]*Term, len(after))
+	for _, term := range before {
+		if i, kept := slices.BinarySearchFunc(after, *term, Term.Compare); kept {
+			terms[i] = term
+		} else {
+			s.postings.Delete(posting{term, old})
+		}
+	}
+	for i, term := range after {
+		if terms[i] == nil {
+			terms[i] = s.intern(term)
+		}
+	}
+	return terms
 }
 
 // intern returns the copy of term that other objects already use, if there is one.
@@ -100,13 +112,7 @@ func (s *Snapshot) intern(term Term) *Term {
 func (s *Snapshot) remove(key Key) {
 	if old, ok := s.items.Delete(&item{key: key}); ok {
 		s.bytes -= old.size
-		s.unindex(old)
-	}
-}
-
-func (s *Snapshot) unindex(it *item) {
-	for _, term := range it.terms {
-		s.postings.Delete(posting{term, it})
+		s.reindex(old, old.terms, nil)
 	}
 }
 
@@ -116,12 +122,12 @@ func (s *Snapshot) Revision() uint64 { return s.revision }
 // Len returns the number of objects.
 func (s *Snapshot) Len() int { return s.items.Len() }
 
-// Bytes returns the encoded size of all objects.
-func (s *Snapshot) Bytes() int { return s.bytes }
-
 // Get returns the object at key, or nil.
 func (s *Snapshot) Get(key Key) Object {
-	if it, ok := s.items.Get(&item{key: key}); ok {
+	probe := probes.Get().(*item)
+	defer probes.Put(probe)
+	probe.key = key
+	if it, ok := s.items.Get(probe); ok {
 		return it.obj
 	}
 	return nil

@@ -13,7 +13,6 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -78,27 +77,6 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go s.commitLoop(ctx)
 	return s, nil
-}
-
-func (s *Store) load(ctx context.Context) (*Snapshot, error) {
-	state := newSnapshot()
-	if s.backend != nil {
-		var err error
-		state.revision, err = s.backend.Load(ctx, func(r Record) error {
-			obj, err := s.codec.Decode(r)
-			if err != nil {
-				return fmt.Errorf("decoding %s: %w", r.Key, err)
-			}
-			state.put(r.Key, obj, len(r.Value), s.codec.Terms(r.Key, obj))
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	// To clients, resourceVersion 0 means "any", so no state may have it.
-	state.revision = max(state.revision, 1)
-	return state, nil
 }
 
 // Close commits what is waiting, ends every watch and closes the backend.

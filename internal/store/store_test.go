@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -14,6 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/store"
@@ -52,6 +55,39 @@ func TestContract(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestIndexesFollowWritesAndComeBackAfterARestart(t *testing.T) {
+	disk, random := &st.Disk{}, rand.New(rand.NewPCG(1, 2))
+	s := st.Open(t, disk, 0)
+	owners := []types.UID{"a", "b", "c", "d"}
+	for range 4000 { // several batches of a load
+		obj := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(random.IntN(1500))}}
+		for _, i := range random.Perm(len(owners))[:random.IntN(len(owners))] {
+			obj.OwnerReferences = append(obj.OwnerReferences, metav1.OwnerReference{UID: owners[i]})
+		}
+		_, err := s.Update(func(tx *store.Tx) error {
+			if random.IntN(8) == 0 {
+				tx.Delete(st.Values.KeyOf(obj), obj)
+			} else {
+				tx.Put(st.Values.KeyOf(obj), obj)
+			}
+			return nil
+		})
+		must(t, err)
+	}
+	must(t, s.Close())
+	written := slices.Collect(st.Values.List(s.Durable(), ""))
+	for name, state := range map[string]*store.Snapshot{"written": s.Durable(), "loaded": st.Open(t, disk, 0).Durable()} {
+		for _, owner := range owners {
+			want := slices.DeleteFunc(slices.Clone(written), func(obj *corev1.Secret) bool {
+				return !slices.ContainsFunc(obj.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == owner })
+			})
+			if got := slices.Collect(st.Values.Find(state, kinds.OwnedBy(owner))); len(want) == 0 || !reflect.DeepEqual(got, want) {
+				t.Errorf("as %s, %s owns %d objects, which are not the %d that name it", name, owner, len(got), len(want))
+			}
+		}
+	}
 }
 
 func TestAFailedTransactionLeavesNothing(t *testing.T) {

@@ -87,6 +87,13 @@ func sameValue(a, b reflect.Value) bool {
 	if kind := a.Kind(); kind != reflect.Struct && kind != reflect.Map && kind != reflect.Slice {
 		return a.Equal(b)
 	}
+	if a.Kind() == reflect.Slice && a.Type().Elem().Kind() == reflect.Struct { // a long list mostly differs early
+		same := a.Len() == b.Len()
+		for i := 0; same && i < a.Len(); i++ {
+			same = sameValue(a.Index(i), b.Index(i))
+		}
+		return same
+	}
 	if a.CanAddr() && b.CanAddr() {
 		a, b = a.Addr(), b.Addr() // spares copying them
 	}

@@ -16,6 +16,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -197,10 +198,21 @@ func read(tx *bbolt.Tx, each func(store.Record) error) (revision uint64, err err
 	return number(meta, revisionKey)
 }
 
+// buffers hold the values of a commit, which bbolt needs only until it ends.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // Commit stores a batch.
 func (b *Backend) Commit(_ context.Context, revision uint64, records []store.Record) error {
 	slices.SortFunc(records, func(a, b store.Record) int { return a.Key.Compare(b.Key) })
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	size := 0
+	for _, r := range records {
+		size += crc32.Size + len(r.Value)
+	}
+	*buffer = slices.Grow(*buffer, size)
 	err := b.db.Update(func(tx *bbolt.Tx) error {
+		free := *buffer
 		meta, objects := tx.Bucket([]byte(metaBucket)), tx.Bucket([]byte(objectsBucket))
 		count, err := number(meta, countKey)
 		for _, r := range records {
@@ -216,8 +228,8 @@ func (b *Backend) Commit(_ context.Context, revision uint64, records []store.Rec
 				continue
 			}
 			count++
-			value := binary.BigEndian.AppendUint32(make([]byte, 0, crc32.Size+len(r.Value)), checksum(key, r.Value))
-			err = objects.Put(key, append(value, r.Value...))
+			value := append(binary.BigEndian.AppendUint32(free, checksum(key, r.Value)), r.Value...)
+			free, err = value[len(value):], objects.Put(key, value)
 		}
 		return errors.Join(err, putNumber(meta, countKey, count), putNumber(meta, revisionKey, revision))
 	})

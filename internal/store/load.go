@@ -1,0 +1,100 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/wherry-k8s/wherry/internal/alike"
+)
+
+// loadBatch is how many records one goroutine decodes at a time.
+const loadBatch = 512
+
+// load returns the backend's state, which it decodes on every processor.
+func (s *Store) load(ctx context.Context) (*Snapshot, error) {
+	var (
+		decoding errgroup.Group
+		batches  [][]loaded
+		records  []Record
+		revision uint64
+	)
+	decoding.SetLimit(runtime.GOMAXPROCS(0))
+	flush := func() {
+		from, to := records, make([]loaded, len(records))
+		records, batches = nil, append(batches, to)
+		decoding.Go(func() error { return s.decode(from, to) })
+	}
+	var err error
+	if s.backend != nil {
+		revision, err = s.backend.Load(ctx, func(r Record) error {
+			if records = append(records, Record{r.Key, bytes.Clone(r.Value)}); len(records) == loadBatch {
+				flush()
+			}
+			return nil
+		})
+		flush()
+	}
+	if failure := decoding.Wait(); err == nil {
+		err = failure
+	}
+	if err != nil {
+		return nil, err
+	}
+	// To clients, resourceVersion 0 means "any", so no state may have it.
+	return assemble(max(revision, 1), slices.Concat(batches...)), nil
+}
+
+// loaded is an item whose terms are not yet in the index.
+type loaded struct {
+	*item
+	terms []Term
+}
+
+// decode has each object share what it can with the one before: records come in
+// order of name, which puts the pods of one template together.
+func (s *Store) decode(records []Record, into []loaded) error {
+	var previous Object
+	for i, r := range records {
+		obj, err := s.codec.Decode(r)
+		if err != nil {
+			return fmt.Errorf("decoding %s: %w", r.Key, err)
+		}
+		alike.Share(obj, previous)
+		into[i], previous = loaded{&item{key: r.Key, obj: obj, size: len(r.Value)}, s.codec.Terms(r.Key, obj)}, obj
+	}
+	return nil
+}
+
+// assemble fills both trees in order, so that neither is searched.
+func assemble(revision uint64, all []loaded) *Snapshot {
+	s := newSnapshot()
+	s.revision = revision
+	slices.SortFunc(all, func(a, b loaded) int { return a.key.Compare(b.key) })
+	lists := map[Term][]posting{}
+	for _, l := range all {
+		s.items.Load(l.item)
+		s.bytes += l.size
+		l.item.terms = make([]*Term, len(l.terms))
+		for i, term := range l.terms {
+			list := lists[term]
+			if list == nil {
+				l.item.terms[i] = new(term)
+			} else {
+				l.item.terms[i] = list[0].term
+			}
+			lists[term] = append(list, posting{l.item.terms[i], l.item})
+		}
+	}
+	for _, term := range slices.SortedFunc(maps.Keys(lists), Term.Compare) {
+		for _, p := range lists[term] {
+			s.postings.Load(p)
+		}
+	}
+	return s
+}
