@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// Garbage may grow to headroom, or half of what is live if that is more. Go's
-	// default would collect a small heap very often, and let a large one double.
+	// Garbage may grow to headroom, or to the size of what is live if that is more.
+	// Go's default would collect a small heap very often.
 	headroom   = 24 << 20
-	minPercent = 50
+	minPercent = 100
 
 	// quiet is how long after the last collection memory is given back.
 	quiet = 10 * time.Second
