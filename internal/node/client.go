@@ -21,7 +21,7 @@ const (
 	// DirectoryFinalizer holds a PersistentVolume until its node has dealt with
 	// the directory, and VolumeNodeAnnotation names that node.
 	DirectoryFinalizer   = "wherry/local-directory"
-	VolumeNodeAnnotation = "wherry/node"
+	VolumeNodeAnnotation = "wherry/volume-node"
 	// VolumeProtection holds a PersistentVolume for as long as a claim has it.
 	VolumeProtection = "kubernetes.io/pv-protection"
 )
