@@ -18,6 +18,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller/job"
 	"github.com/wherry-k8s/wherry/internal/controller/workload"
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/store"
 )
 
 var seeds = flag.Int("seeds", 8, "how many simulations to run")
@@ -44,9 +45,8 @@ type simulation struct {
 	*world
 	*rand.Rand
 	surge, unavailable int
-	// The most pods that web may have, and the fewest available that it may be left
-	// with. A change of size or a lost pod widens them until the controllers next settle.
-	most, least int
+	// The most pods that web may have. A change of size raises it until the controllers next settle.
+	most int
 	// successes are the pods of each Job that the test has made succeed.
 	successes map[string]int
 }
@@ -75,8 +75,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 func (s *simulation) web() *appsv1.Deployment { return s.get("deploy", "web").(*appsv1.Deployment) }
 
 func (s *simulation) tighten() {
-	replicas := int(*s.web().Spec.Replicas)
-	s.most, s.least = replicas+s.surge, min(replicas-s.unavailable, count(s.pods("app", "web"), s.available))
+	s.most = int(*s.web().Spec.Replicas) + s.surge
 }
 
 func (s *simulation) available(pod *corev1.Pod) bool {
@@ -119,7 +118,7 @@ func (s *simulation) move() {
 		replicas := s.IntN(10)
 		s.patch(s.web(), "", fmt.Sprintf("{spec: {replicas: %d}}", replicas))
 		s.patch(s.get("sts", "db"), "", fmt.Sprintf("{spec: {replicas: %d}}", replicas/2))
-		s.most, s.least = max(s.most, replicas+s.surge), 0
+		s.most = max(s.most, replicas+s.surge)
 	case roll < 80:
 		s.patch(s.get("job", "plain"), "", fmt.Sprintf("{spec: {suspend: %t}}", s.IntN(3) == 0))
 	case roll < 82:
@@ -127,15 +126,10 @@ func (s *simulation) move() {
 	case !running:
 	case roll < 92 && pod.Labels[batchv1.JobNameLabel] != "":
 		s.succeed(pod)
+	case roll >= 96:
+		s.must(s.delete(pod, metav1.DeleteOptions{}))
 	case roll >= 92:
-		if pod.Labels["app"] == "web" {
-			s.least = 0
-		}
-		if roll < 96 {
-			s.exit(pod, 1)
-		} else {
-			s.must(s.delete(pod, metav1.DeleteOptions{}))
-		}
+		s.exit(pod, 1)
 	}
 }
 
@@ -161,17 +155,13 @@ func count(pods []*corev1.Pod, is func(*corev1.Pod) bool) (n int) {
 
 // check holds each turn to the bounds.
 func (s *simulation) check(turn controller.Turn) {
-	web := s.pods("app", "web")
-	if n := count(web, workload.Active); n > s.most {
+	s.checkAvailability(turn)
+	if n := count(s.pods("app", "web"), workload.Active); n > s.most {
 		s.t.Fatalf("after %s, web has %d pods, and may have %d", turn.Controller, n, s.most)
 	}
 	for _, done := range turn.Done {
 		if done.Err != nil {
 			s.t.Fatalf("%s was refused: %v", turn.Controller, done.Err)
-		}
-		pod, ok := done.Before.(*corev1.Pod)
-		if n := count(web, s.available); ok && turn.Controller == "replicaset" && s.available(pod) && n < s.least {
-			s.t.Fatalf("deleting %s leaves web %d available pods, and it needs %d", pod.Name, n, s.least)
 		}
 	}
 	for _, name := range []string{"plain", "indexed"} {
@@ -182,6 +172,30 @@ func (s *simulation) check(turn controller.Turn) {
 	}
 	if n := count(s.pods("app", "agent"), workload.Active); n > 6 {
 		s.t.Fatalf("the DaemonSet has %d pods on 3 nodes", n)
+	}
+}
+
+// checkAvailability holds that no turn takes the available pods that web is going
+// to keep below its bound, or any lower if they are below it already.
+//
+// It cannot count all that are available. The Deployment may shrink a set by a pod
+// that is not available, and that pod may become so before the set has deleted it,
+// as in seeds 47 and 93.
+func (s *simulation) checkAvailability(turn controller.Turn) {
+	replicas := int(*s.web().Spec.Replicas)
+	kept := func(state *store.Snapshot) (n int, resized bool) {
+		for rs := range kinds.ReplicaSets.List(state, "") {
+			n += min(int(*rs.Spec.Replicas), count(workload.Controlled(state, kinds.Pods, rs), s.available))
+			resized = resized || *rs.Spec.Replicas > 0 && rs.Annotations["deployment.kubernetes.io/desired-replicas"] != fmt.Sprint(replicas)
+		}
+		return n, resized
+	}
+	before, resized := kept(s.before)
+	if resized && turn.Controller == "deployment" {
+		return // as upstream, it shares a new size among its sets with no regard to their health
+	}
+	if after, _ := kept(s.Store.Pending()); after < min(before, replicas-s.unavailable) {
+		s.t.Fatalf("%s leaves web %d of %d available pods, and it needs %d", turn.Controller, after, before, replicas-s.unavailable)
 	}
 }
 
