@@ -31,15 +31,6 @@ func BenchmarkRollout(b *testing.B) {
 	}
 }
 
-// BenchmarkLimits brings up as many nodes and pods as Kubernetes supports. It needs several gigabytes.
-func BenchmarkLimits(b *testing.B) {
-	cpu := processCPU()
-	for b.Loop() {
-		rollOut(b, 150, 1000, 5000, "v1")
-	}
-	b.ReportMetric(float64((processCPU()-cpu).Microseconds())/float64(150_000*b.N), "cpu-µs/pod")
-}
-
 func rollOut(b *testing.B, deployments, replicas, nodes int, images ...string) {
 	w := newWorld(b, nil)
 	for i := range nodes {

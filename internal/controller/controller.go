@@ -33,6 +33,10 @@ type Controller struct {
 	// Component is the source of its events. Empty means <Name>-controller.
 	Component string
 
+	// Effort is what its plans spend on each object that they range over, as a multiple
+	// of merely counting it. Its keys rest that much longer between plans. Zero means 1.
+	Effort int
+
 	// Watches turn changes into keys. At the start they see every object as new.
 	Watches []Watch
 	// Plan returns the next steps for key, in order. It does no I/O and edits nothing

@@ -56,10 +56,10 @@ type job struct {
 }
 
 // NewRunner returns a runner that is already collecting changes. Run or Close releases it.
-func NewRunner(reg *registry.Registry, log *slog.Logger, controllers ...Controller) *Runner {
+func NewRunner(reg *registry.Registry, recorder *events.Recorder, log *slog.Logger, controllers ...Controller) *Runner {
 	r := &Runner{
 		registry: reg,
-		events:   events.NewRecorder(reg),
+		events:   recorder,
 		log:      cmp.Or(log, slog.New(slog.DiscardHandler)),
 		watches:  map[string][]watcher{},
 		queue:    queue.New[job](reg.Clock),

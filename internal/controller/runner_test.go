@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -69,7 +70,7 @@ func TestAPanicIsLoggedAndHoldsUpNoOtherKey(t *testing.T) {
 		w, panics := newWorld(t, nil), 0
 		var log strings.Builder
 		w.Runner.Close()
-		w.Runner = controller.NewRunner(w.Registry, slog.New(slog.NewTextHandler(&log, nil)), copier(func(cm *corev1.ConfigMap) {
+		w.Runner = controller.NewRunner(w.Registry, w.Events, slog.New(slog.NewTextHandler(&log, nil)), copier(func(cm *corev1.ConfigMap) {
 			if cm.Name == "hostile" {
 				panics++
 				panic("unexpected")
@@ -161,6 +162,46 @@ func TestChangesToManyPodsShareFewPlans(t *testing.T) {
 			t.Errorf("%d status writes report %d ready pods of %d", statuses.Load(), ready, pods)
 		}
 	})
+}
+
+func TestABarePodWakesOnlyThoseWhoMayAdoptIt(t *testing.T) {
+	w := newWorld(t, nil)
+	w.create("rs", "web", "")
+	w.create("rs", "other", "")
+	w.settle()
+	woken := map[string]bool{}
+	w.heard = func(turn controller.Turn) {
+		if turn.Controller == "replicaset" {
+			woken[turn.Key.Name] = true
+		}
+	}
+	w.create("pod", "bare", "{metadata: {labels: {app: web}}}")
+	if w.settle(); !woken["web"] || woken["other"] {
+		t.Errorf("the sets that were planned are %v, want web alone", woken)
+	}
+}
+
+func TestEndpointsAreCutAtAThousandAndSlicesAreNot(t *testing.T) {
+	w := newWorld(t, nil)
+	for i := range 10 {
+		w.create("node", fmt.Sprint("n", i), "")
+	}
+	w.create("svc", "web", "")
+	w.create("rs", "web", "")
+	for _, size := range []struct {
+		pods int
+		note string
+	}{{1000, ""}, {1002, "truncated"}, {999, ""}} {
+		w.patch(w.get("rs", "web"), "", fmt.Sprintf("{spec: {replicas: %d}}", size.pods))
+		w.settle()
+		listed, sliced := w.get("ep", "web").(*corev1.Endpoints), 0
+		for slice := range kinds.EndpointSlices.Find(w.Store.Pending(), kinds.Labelled(w.namespace, discoveryv1.LabelServiceName, "web")) {
+			sliced += len(slice.Endpoints)
+		}
+		if n, note := len(listed.Subsets[0].Addresses), listed.Annotations[corev1.EndpointsOverCapacity]; n != min(size.pods, 1000) || note != size.note || sliced != size.pods {
+			t.Errorf("of %d pods, the Endpoints list %d and say %q, and the slices list %d", size.pods, n, note, sliced)
+		}
+	}
 }
 
 // disk is a backend that stores nothing, and can be full.
@@ -256,10 +297,9 @@ func TestRepeatedEventsMergeAndSlowDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, nil)
 		w.create("cm", "noisy", "")
-		recorder := events.NewRecorder(w.Registry)
 		counts := func(reason string, times int) (counts []int32) {
 			for range times {
-				recorder.Record(t.Context(), events.Source{Component: "test"}, events.Event{About: w.get("cm", "noisy"), Reason: reason, Message: "again"})
+				w.Events.Record(t.Context(), events.Source{Component: "test"}, events.Event{About: w.get("cm", "noisy"), Reason: reason, Message: "again"})
 			}
 			for e := range kinds.Events.List(w.Store.Pending(), "") {
 				counts = append(counts, e.Count)

@@ -91,7 +91,7 @@ func (r *Runner) take(ctx context.Context, j job) *turn {
 			}
 		}
 	})
-	t.pause += time.Duration(visited) * pausePerObject
+	t.pause += time.Duration(visited*max(j.loop.Effort, 1)) * pausePerObject
 	t.past.subject = t.subject
 	if again, ok := r.memory.end(j, t.past, t.result, r.registry.Clock.Now()); ok {
 		r.queue.AddAt(j, again)

@@ -40,6 +40,8 @@ type world struct {
 	// webhook sees each write, as a mutating one would.
 	webhook func(*registry.Write) error
 	heard   func(controller.Turn)
+	// before is the state in which the latest turn began.
+	before *store.Snapshot
 
 	generated map[store.Key]int
 	addresses int
@@ -80,7 +82,7 @@ func (w *world) admit(_ context.Context, write *registry.Write) error {
 func (w *world) restart(more ...controller.Controller) {
 	w.Runner.Close()
 	controllers := all.Controllers(all.Config{RootCA: []byte("root"), Sign: w.Tokens.ForSecret})
-	w.Runner = controller.NewRunner(w.Registry, slog.New(slog.NewTextHandler(failOnWrite{w.t}, nil)), append(append(controllers, volume.New()), more...)...)
+	w.Runner = controller.NewRunner(w.Registry, w.Events, slog.New(slog.NewTextHandler(failOnWrite{w.t}, nil)), append(append(controllers, volume.New()), more...)...)
 }
 
 type failOnWrite struct{ t testing.TB }
@@ -91,6 +93,7 @@ func (f failOnWrite) Write(p []byte) (int, error) {
 }
 
 func (w *world) step() bool {
+	w.before = w.Store.Pending()
 	turn, ok := w.Runner.Step(w.t.Context())
 	if ok {
 		w.heard(turn)

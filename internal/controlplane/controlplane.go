@@ -18,6 +18,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/controller/disruption"
 	"github.com/wherry-k8s/wherry/internal/custom"
+	"github.com/wherry-k8s/wherry/internal/events"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
 	"github.com/wherry-k8s/wherry/internal/node/hub"
@@ -48,6 +49,7 @@ type Config struct {
 type Plane struct {
 	Store     *store.Store
 	Registry  *registry.Registry
+	Events    *events.Recorder
 	Authority *pki.Authority
 	Tokens    *tokens.Issuer
 	Runner    *controller.Runner
@@ -66,6 +68,7 @@ func Open(ctx context.Context, cfg Config) (*Plane, error) {
 		return nil, errors.Join(err, cfg.Backend.Close())
 	}
 	p := &Plane{Store: st, Registry: registry.New(st, catalog, cfg.Clock), Webhooks: webhook.NewClient(st), cfg: cfg}
+	p.Events = events.NewRecorder(p.Registry)
 	if err := p.start(ctx); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
@@ -88,7 +91,7 @@ func (p *Plane) start(ctx context.Context) error {
 	if err := p.bootstrap(ctx, controllers); err != nil {
 		return err
 	}
-	p.Runner = controller.NewRunner(p.Registry, p.cfg.Log, append(controllers, p.apiService(), custom.Controller())...)
+	p.Runner = controller.NewRunner(p.Registry, p.Events, p.cfg.Log, append(controllers, p.apiService(), custom.Controller())...)
 	return p.Store.Pending().Wait(ctx)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
-	"github.com/wherry-k8s/wherry/internal/events"
 	"github.com/wherry-k8s/wherry/internal/node"
 	"github.com/wherry-k8s/wherry/internal/node/hub"
 	"github.com/wherry-k8s/wherry/internal/node/local"
@@ -50,7 +49,7 @@ func (s *Core) startNodes(ctx, life context.Context, ranges addresses.Ranges) er
 		s.running.Go(func() { nodes.Run(life) })
 	}
 	s.agent, err = node.New(ctx, node.Config{
-		Store: s.Store, Client: local.Client{Registry: s.Registry, Events: events.NewRecorder(s.Registry), Tokens: s.Tokens},
+		Store: s.Store, Client: local.Client{Registry: s.Registry, Events: s.Events, Tokens: s.Tokens},
 		Runtime: nodes.Runtime, Nodes: nodes.Objects, Clock: s.cfg.Clock, Log: s.cfg.Log,
 	})
 	if err == nil {

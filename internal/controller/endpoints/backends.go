@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -23,7 +24,7 @@ import (
 type group struct {
 	family    discoveryv1.AddressType
 	ports     []discoveryv1.EndpointPort
-	endpoints []discoveryv1.Endpoint
+	endpoints []*discoveryv1.Endpoint
 }
 
 func (g *group) signature() string {
@@ -35,31 +36,35 @@ func (g *group) signature() string {
 	return fmt.Sprint(g.family, parts)
 }
 
+// serves reports whether a group has any of a Service's ports, or need not.
+func (g *group) serves(svc *corev1.Service) bool { return len(g.ports) > 0 || len(svc.Spec.Ports) == 0 }
+
 // selects reports whether a Service's endpoints come from pods.
 func selects(svc *corev1.Service) bool {
 	return svc != nil && len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName
 }
 
-// backends returns the endpoints of a Service's pods, in order of their names.
-func backends(s controller.State, svc *corev1.Service) []*group {
+// backends returns the endpoints of a Service's pods, in order of their names. It
+// stops once it has enough that are ready to serve.
+func backends(s controller.State, svc *corev1.Service, enough int) []*group {
 	var groups []*group
 	var numbers [][]int32 // the target ports of each group
 	family, zones := familyOf(svc), map[string]string{}
+	targets := make([]int32, len(svc.Spec.Ports))
 	for pod := range workload.Matching(s, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector)) {
 		address := addressOf(pod, family)
 		if address == "" {
 			continue
 		}
-		targets := make([]int32, len(svc.Spec.Ports))
 		for i := range targets {
 			targets[i] = targetPort(pod, &svc.Spec.Ports[i])
 		}
 		i := slices.IndexFunc(numbers, func(n []int32) bool { return slices.Equal(n, targets) })
 		if i < 0 {
-			i, numbers, groups = len(groups), append(numbers, targets), append(groups, &group{family: family})
+			i, numbers, groups = len(groups), append(numbers, slices.Clone(targets)), append(groups, &group{family: family})
 			for j, p := range svc.Spec.Ports {
 				if targets[j] != 0 {
-					groups[i].ports = append(groups[i].ports, discoveryv1.EndpointPort{Name: &p.Name, Protocol: &p.Protocol, Port: &targets[j], AppProtocol: p.AppProtocol})
+					groups[i].ports = append(groups[i].ports, discoveryv1.EndpointPort{Name: &p.Name, Protocol: &p.Protocol, Port: new(targets[j]), AppProtocol: p.AppProtocol})
 				}
 			}
 		}
@@ -68,7 +73,12 @@ func backends(s controller.State, svc *corev1.Service) []*group {
 			zone = zoneOf(kinds.Nodes.Get(s, "", pod.Spec.NodeName))
 			zones[pod.Spec.NodeName] = zone
 		}
-		groups[i].endpoints = append(groups[i].endpoints, endpointOf(svc, pod, address, zone))
+		e := endpointOf(svc, pod, address, zone)
+		if groups[i].endpoints = append(groups[i].endpoints, e); *e.Conditions.Ready && groups[i].serves(svc) {
+			if enough--; enough == 0 {
+				break
+			}
+		}
 	}
 	return groups
 }
@@ -81,7 +91,7 @@ func familyOf(svc *corev1.Service) discoveryv1.AddressType {
 }
 
 func familyOfAddress(address string) discoveryv1.AddressType {
-	if slices.Contains([]byte(address), ':') {
+	if strings.Contains(address, ":") {
 		return discoveryv1.AddressTypeIPv6
 	}
 	return discoveryv1.AddressTypeIPv4
@@ -116,23 +126,30 @@ func targetPort(pod *corev1.Pod, port *corev1.ServicePort) int32 {
 	return 0
 }
 
-func endpointOf(svc *corev1.Service, pod *corev1.Pod, address, zone string) discoveryv1.Endpoint {
-	serving, terminating := workload.Ready(pod), pod.DeletionTimestamp != nil
-	e := discoveryv1.Endpoint{
-		Addresses: []string{address},
-		Conditions: discoveryv1.EndpointConditions{
-			Ready: new(svc.Spec.PublishNotReadyAddresses || serving && !terminating), Serving: &serving, Terminating: &terminating,
-		},
-		TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+// endpointOf returns an endpoint that points into pod, so what is stored must be a copy.
+func endpointOf(svc *corev1.Service, pod *corev1.Pod, address, zone string) *discoveryv1.Endpoint {
+	// A plan makes one for every pod, so all its parts are one allocation.
+	e := &struct {
+		discoveryv1.Endpoint
+		addresses                   [1]string
+		zone                        string
+		target                      corev1.ObjectReference
+		ready, serving, terminating bool
+	}{
+		addresses: [1]string{address}, zone: zone, serving: workload.Ready(pod), terminating: pod.DeletionTimestamp != nil,
+		target: corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 	}
+	e.ready = svc.Spec.PublishNotReadyAddresses || e.serving && !e.terminating
+	e.Addresses, e.TargetRef = e.addresses[:], &e.target
+	e.Conditions = discoveryv1.EndpointConditions{Ready: &e.ready, Serving: &e.serving, Terminating: &e.terminating}
 	if pod.Spec.Hostname != "" && pod.Spec.Subdomain == svc.Name {
-		e.Hostname = new(pod.Spec.Hostname)
+		e.Hostname = &pod.Spec.Hostname
 	}
 	if pod.Spec.NodeName != "" {
-		e.NodeName = new(pod.Spec.NodeName)
+		e.NodeName = &pod.Spec.NodeName
 	}
 	if zone != "" {
-		e.Zone = new(zone)
+		e.Zone = &e.zone
 	}
 	if preference := ptr.Deref(svc.Spec.TrafficDistribution, ""); preference != "" && *e.Conditions.Ready {
 		var hints discoveryv1.EndpointHints
@@ -143,7 +160,7 @@ func endpointOf(svc *corev1.Service, pod *corev1.Pod, address, zone string) disc
 			hints.ForNodes, e.Hints = []discoveryv1.ForNode{{Name: *e.NodeName}}, &hints
 		}
 	}
-	return e
+	return &e.Endpoint
 }
 
 func zoneOf(node *corev1.Node) string {

@@ -17,12 +17,15 @@ const (
 	managedBy    = "endpoints.kubernetes.io/managed-by"
 	manager      = "endpoint-controller"
 	maxAddresses = 1000
+	// Each pod is made into an endpoint, which is then compared with the one that is stored.
+	effort = 4
 )
 
 // New returns the Endpoints controller.
 func New() controller.Controller {
 	return controller.Controller{
-		Name: "endpoint",
+		Name:   "endpoint",
+		Effort: effort,
 		Watches: []controller.Watch{
 			controller.Self(kinds.Services),
 			controller.On(kinds.Pods, podChanged),
@@ -57,7 +60,7 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 	}
 	next.Labels = labelsFor(svc, svc.Labels)
 	next.Labels[managedBy] = manager
-	next.Subsets = subsets(svc, backends(s, svc))
+	next.Subsets = subsets(svc, backends(s, svc, maxAddresses+1))
 	if delete(next.Annotations, corev1.EndpointsOverCapacity); truncate(next.Subsets) {
 		metav1.SetMetaDataAnnotation(&next.ObjectMeta, corev1.EndpointsOverCapacity, "truncated")
 	}
@@ -65,9 +68,9 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 
 	switch {
 	case old == nil:
-		return []controller.Action{controller.Create(&next)}
+		return []controller.Action{controller.Create(next.DeepCopy())}
 	case !kinds.Equal(&next, old):
-		return []controller.Action{controller.Write{Verb: controller.Updates, Object: &next}}
+		return []controller.Action{controller.Write{Verb: controller.Updates, Object: next.DeepCopy()}}
 	}
 	return nil
 }
@@ -75,7 +78,7 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 func subsets(svc *corev1.Service, groups []*group) []corev1.EndpointSubset {
 	var subsets []corev1.EndpointSubset
 	for _, g := range groups {
-		if len(g.ports) == 0 && len(svc.Spec.Ports) > 0 {
+		if !g.serves(svc) {
 			continue
 		}
 		var subset corev1.EndpointSubset
@@ -90,9 +93,14 @@ func subsets(svc *corev1.Service, groups []*group) []corev1.EndpointSubset {
 				subset.NotReadyAddresses = append(subset.NotReadyAddresses, address)
 			}
 		}
-		byAddress := func(a, b corev1.EndpointAddress) int { return cmp.Compare(a.IP, b.IP) }
-		slices.SortStableFunc(subset.Addresses, byAddress)
-		slices.SortStableFunc(subset.NotReadyAddresses, byAddress)
+		byAddress := func(a, b corev1.EndpointAddress) int {
+			if a.IP == b.IP {
+				return cmp.Compare(a.TargetRef.Name, b.TargetRef.Name)
+			}
+			return cmp.Compare(a.IP, b.IP)
+		}
+		slices.SortFunc(subset.Addresses, byAddress)
+		slices.SortFunc(subset.NotReadyAddresses, byAddress)
 		subsets = append(subsets, subset)
 	}
 	return subsets

@@ -2,6 +2,7 @@ package endpoints
 
 import (
 	"maps"
+	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,7 @@ func NewSlices() controller.Controller {
 	return controller.Controller{
 		Name:      "endpointslice",
 		Component: "endpoint-slice-controller",
+		Effort:    effort,
 		Watches: []controller.Watch{
 			controller.Self(kinds.Services),
 			controller.On(kinds.Pods, podChanged),
@@ -55,7 +57,7 @@ func PlanSlices(s controller.State, key store.Key) []controller.Action {
 		return nil // its slices are the garbage collector's now
 	case selects(svc):
 		meta = sliceMeta(s, svc, svc, sliceManager)
-		if groups = backends(s, svc); len(groups) == 0 {
+		if groups = backends(s, svc, math.MaxInt); len(groups) == 0 {
 			groups = []*group{{family: familyOf(svc)}} // an empty slice tells readers that there is nothing
 		}
 	case manual != nil && manual.DeletionTimestamp == nil && manual.Labels[discoveryv1.LabelSkipMirror] != "true" && len(svc.Spec.Selector) == 0:
@@ -127,13 +129,14 @@ func pack(g *group, existing []*discoveryv1.EndpointSlice) []rewrite {
 		return id
 	}
 	unplaced := make(map[identity]*discoveryv1.Endpoint, len(g.endpoints))
-	for i := range g.endpoints {
-		unplaced[identify(&g.endpoints[i])] = &g.endpoints[i]
+	for _, e := range g.endpoints {
+		unplaced[identify(e)] = e
 	}
 	var packed []rewrite
 	place := func(into *group, e *discoveryv1.Endpoint) {
-		if id := identify(e); unplaced[id] != nil {
-			into.endpoints = append(into.endpoints, *unplaced[id])
+		id := identify(e)
+		if e := unplaced[id]; e != nil {
+			into.endpoints = append(into.endpoints, e)
 			delete(unplaced, id)
 		}
 	}
@@ -151,7 +154,7 @@ func pack(g *group, existing []*discoveryv1.EndpointSlice) []rewrite {
 		begin(nil)
 	}
 	for i, next := 0, 0; len(unplaced) > 0; i++ {
-		if unplaced[identify(&g.endpoints[i])] == nil {
+		if unplaced[identify(g.endpoints[i])] == nil {
 			continue
 		}
 		for len(packed[next].endpoints) >= sliceSize {
@@ -159,7 +162,7 @@ func pack(g *group, existing []*discoveryv1.EndpointSlice) []rewrite {
 				begin(nil)
 			}
 		}
-		place(packed[next].group, &g.endpoints[i])
+		place(packed[next].group, g.endpoints[i])
 	}
 	for i := range packed {
 		if len(packed[i].endpoints) == 0 && (i > 0 || len(g.endpoints) > 0) {
@@ -178,6 +181,7 @@ func write(meta metav1.ObjectMeta, wanted []rewrite) []controller.Action {
 		}
 	}
 	var actions []controller.Action
+	var endpoints []discoveryv1.Endpoint // of the slice in hand
 	for _, r := range wanted {
 		if r.group == nil {
 			continue
@@ -185,7 +189,12 @@ func write(meta metav1.ObjectMeta, wanted []rewrite) []controller.Action {
 		if r.slice == nil && len(spare) > 0 && spare[0].AddressType == r.family {
 			r.slice, spare = spare[0], spare[1:]
 		}
-		next := discoveryv1.EndpointSlice{ObjectMeta: meta, AddressType: r.family, Ports: r.ports, Endpoints: r.endpoints}
+		next := discoveryv1.EndpointSlice{ObjectMeta: meta, AddressType: r.family, Ports: r.ports}
+		endpoints = endpoints[:0]
+		for _, e := range r.endpoints {
+			endpoints = append(endpoints, *e)
+			next.Endpoints = endpoints
+		}
 		if r.slice == nil {
 			actions = append(actions, controller.Create(next.DeepCopy()))
 			continue
@@ -216,7 +225,7 @@ func mirror(from *corev1.Endpoints) []*group {
 			} else {
 				groups = append(groups, g)
 			}
-			e := discoveryv1.Endpoint{
+			e := &discoveryv1.Endpoint{
 				Addresses: []string{a.IP}, NodeName: a.NodeName, TargetRef: a.TargetRef,
 				Conditions: discoveryv1.EndpointConditions{Ready: new(i < len(subset.Addresses))},
 			}

@@ -18,12 +18,12 @@ import (
 func (r set) surplus(s controller.State, pods []*corev1.Pod, n int) []*corev1.Pod {
 	type candidate struct {
 		pod   *corev1.Pod
-		worth []int64 // the first difference decides
+		worth [7]int64 // the first difference decides
 	}
 	availability := workload.Availability{Now: s.Now, MinReadySeconds: r.minReadySeconds}
 	crowding := r.crowding(s, pods)
-	var candidates []candidate
-	for _, pod := range pods {
+	candidates := make([]candidate, 0, len(pods))
+	for i, pod := range pods {
 		if !workload.Active(pod) {
 			continue
 		}
@@ -35,12 +35,12 @@ func (r set) surplus(s controller.State, pods []*corev1.Pod, n int) []*corev1.Po
 		for _, c := range pod.Status.ContainerStatuses {
 			restarts = max(restarts, int64(c.RestartCount))
 		}
-		candidates = append(candidates, candidate{pod, []int64{
+		candidates = append(candidates, candidate{pod, [...]int64{
 			workload.Progress(pod, &availability), cost, -crowding[pod.Spec.NodeName], readyFor, -restarts,
-			magnitude(s.Now.Sub(pod.CreationTimestamp.Time)),
+			magnitude(s.Now.Sub(pod.CreationTimestamp.Time)), int64(i),
 		}})
 	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return slices.Compare(a.worth, b.worth) })
+	slices.SortFunc(candidates, func(a, b candidate) int { return slices.Compare(a.worth[:], b.worth[:]) })
 	surplus := make([]*corev1.Pod, n)
 	for i := range surplus {
 		surplus[i] = candidates[i].pod

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -98,9 +101,36 @@ func Watch[T, O kinds.Object](table store.Table[T], owners store.Table[O]) contr
 		owned.Wake(w, c)
 		orphan := func(obj kinds.Object) bool { return obj != nil && metav1.GetControllerOfNoCopy(obj) == nil }
 		if orphan(c.New) && len(c.New.GetLabels()) > 0 && (!orphan(c.Old) || !maps.Equal(c.Old.GetLabels(), c.New.GetLabels())) {
-			w.AddAll(owners.Resource(), c.Key.Namespace)
+			for owner := range owners.List(w, c.Key.Namespace) {
+				if labels.ValidatedSetSelector(requiredLabels(owner)).Matches(labels.Set(c.New.GetLabels())) {
+					w.Add(owners.KeyOf(owner))
+				}
+			}
 		}
 	}}
+}
+
+// requiredLabels returns labels without which nothing can be owner's. Its selector may ask for more.
+func requiredLabels(owner kinds.Object) map[string]string {
+	var selector *metav1.LabelSelector
+	switch owner := owner.(type) {
+	case *corev1.ReplicationController:
+		return owner.Spec.Selector
+	case *appsv1.ReplicaSet:
+		selector = owner.Spec.Selector
+	case *appsv1.Deployment:
+		selector = owner.Spec.Selector
+	case *appsv1.StatefulSet:
+		selector = owner.Spec.Selector
+	case *appsv1.DaemonSet:
+		selector = owner.Spec.Selector
+	case *batchv1.Job:
+		selector = owner.Spec.Selector
+	}
+	if selector == nil {
+		return nil
+	}
+	return selector.MatchLabels
 }
 
 // OldestFirst orders objects by creation, and then by name.
