@@ -106,7 +106,8 @@ func (r *Runner) Run(ctx context.Context) {
 	r.queue.Run(ctx, min(max(runtime.GOMAXPROCS(0), 2), 8), func(j job) {
 		if began := time.Now(); !r.memory.postpone(j) {
 			pause := r.take(ctx, j).pause
-			r.memory.rest(j, pause-time.Since(began), r.queue.Add)
+			// A long turn counts towards the rest, but on a busy machine must not use it all up.
+			r.memory.rest(j, max(pause-time.Since(began), pause/2), r.queue.Add)
 		}
 	})
 }

@@ -82,7 +82,7 @@ func (p *Plane) start(ctx context.Context) error {
 	if err := p.loadKeys(); err != nil {
 		return err
 	}
-	p.Hub = hub.New(hub.Config{Registry: p.Registry, Authority: p.Authority, ServiceRange: p.cfg.Ranges.CIDR, Address: p.cfg.Address, Log: p.cfg.Log})
+	p.Hub = hub.New(hub.Config{Registry: p.Registry, Events: p.Events, Authority: p.Authority, ServiceRange: p.cfg.Ranges.CIDR, Address: p.cfg.Address, Log: p.cfg.Log})
 	controllers, err := Select(p.controllers(), p.cfg.Controllers)
 	if err != nil {
 		return err

@@ -35,6 +35,7 @@ const maxBodyBytes = 256 << 10
 // Config configures a Hub.
 type Config struct {
 	Registry     *registry.Registry
+	Events       *events.Recorder
 	Authority    *pki.Authority
 	ServiceRange netip.Prefix
 	// Address is where the API listens.
@@ -53,10 +54,9 @@ type Local struct {
 
 // Hub has no goroutines: it works within the requests that it serves.
 type Hub struct {
-	cfg    Config
-	store  *store.Store
-	events *events.Recorder
-	local  atomic.Pointer[Local]
+	cfg   Config
+	store *store.Store
+	local atomic.Pointer[Local]
 
 	mu     sync.Mutex
 	links  map[string]*link // by node
@@ -65,7 +65,7 @@ type Hub struct {
 
 // New returns a hub with no local nodes.
 func New(cfg Config) *Hub {
-	h := &Hub{cfg: cfg, store: cfg.Registry.Store, events: events.NewRecorder(cfg.Registry), links: map[string]*link{}, linked: make(chan struct{})}
+	h := &Hub{cfg: cfg, store: cfg.Registry.Store, links: map[string]*link{}, linked: make(chan struct{})}
 	h.SetLocal(Local{})
 	return h
 }
@@ -132,7 +132,7 @@ func (h *Hub) serveEvent(c *api.Call, id nodeauth.Identity) error {
 	if err := decode(c, &sent); err != nil {
 		return err
 	}
-	h.events.Merge(c.Context(), events.Source{Manager: node.Manager, User: c.User}, &corev1.Event{
+	h.cfg.Events.Merge(c.Context(), events.Source{Manager: node.Manager, User: c.User}, &corev1.Event{
 		InvolvedObject: sent.InvolvedObject, Type: sent.Type, Reason: sent.Reason, Message: sent.Message,
 		Source: corev1.EventSource{Component: node.Manager, Host: id.Name},
 	})
