@@ -18,9 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/wherry-k8s/wherry/internal/alike"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/store"
+	"github.com/wherry-k8s/wherry/internal/store/alike"
 )
 
 const generatedSuffix = 5

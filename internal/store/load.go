@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/wherry-k8s/wherry/internal/alike"
+	"github.com/wherry-k8s/wherry/internal/store/alike"
 )
 
 // loadBatch is how many records one goroutine decodes at a time.

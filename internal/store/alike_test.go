@@ -1,4 +1,4 @@
-package alike_test
+package store_test
 
 import (
 	"reflect"
@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/randfill"
 
-	"github.com/wherry-k8s/wherry/internal/alike"
+	"github.com/wherry-k8s/wherry/internal/store/alike"
 )
 
 func TestSharingChangesNoValue(t *testing.T) {
