@@ -34,7 +34,9 @@ parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rew
 
 bench: build ## Measure beside upstream's binaries in $WHERRY_UPSTREAM, and redraw the chart.
 	go run ./test/bench/control -chart docs/performance.svg
-	go test -run '^$$' -p 1 -bench 'ToAn|Quota|Allocation|Rollout|NewPod' ./wherrytest ./test/api ./internal/controller ./internal/registry/ownership
+	go run ./test/bench/control growth
+	go run ./test/bench/control limits
+	go test -run '^$$' -p 1 -bench 'ToAn|Quota|Allocation|Churn|NewPod' ./wherrytest ./test/api ./internal/controller ./internal/registry/ownership
 	go run $(AS_ROOT) ./test/bench/node
 
 soak: tools ## Kill the server under load 200 times.

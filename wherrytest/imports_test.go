@@ -8,6 +8,17 @@ import (
 	"testing"
 )
 
+func listDeps(t *testing.T, system string, args ...string) string {
+	t.Helper()
+	list := exec.Command("go", append([]string{"list", "-deps"}, args...)...)
+	list.Dir, list.Env = "..", append(os.Environ(), "GOOS="+system, "GOARCH=amd64", "CGO_ENABLED=0")
+	deps, err := list.Output()
+	if err != nil {
+		t.Fatalf("go list %v: %v", args, err)
+	}
+	return string(deps)
+}
+
 func TestImportsPointOneWay(t *testing.T) {
 	const (
 		own        = `wherry-k8s/wherry/internal/`
@@ -25,13 +36,8 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"./internal/node/remote", "darwin", containers, "a simulated node joins from anywhere"},
 		{"./cmd/wherry", "linux", `k8s\.io/(kubernetes|kubectl|cli-runtime)/|etcd/server`, "every start would pay for them"},
 	} {
-		list := exec.Command("go", append([]string{"list", "-deps"}, strings.Fields(rule.packages)...)...)
-		list.Dir, list.Env = "..", append(os.Environ(), "GOOS="+rule.system, "CGO_ENABLED=0")
-		deps, err := list.Output()
-		if err != nil {
-			t.Errorf("go list %s: %v", rule.packages, err)
-		}
-		if found := regexp.MustCompile(`.*(`+rule.banned+`).*`).FindAllString(string(deps), -1); found != nil {
+		deps := listDeps(t, rule.system, strings.Fields(rule.packages)...)
+		if found := regexp.MustCompile(`.*(`+rule.banned+`).*`).FindAllString(deps, -1); found != nil {
 			t.Errorf("%s must not link %v: %s", rule.packages, found, rule.why)
 		}
 	}
