@@ -19,7 +19,8 @@ demo: build runc ## Roll a sample application under load.
 	$(SUDO) bin/wherry demo
 
 test: tools runc test-operator ## Run every test. Those with real containers need root.
-	go test $(AS_ROOT) -vet=off -ldflags='-s -w' ./...
+	@# Go's cache of results cannot see the programs that tests build and run.
+	go test $(AS_ROOT) -vet=off -ldflags='-s -w' -count=1 -timeout=20m ./...
 
 test-operator: build ## Test examples/operator on wherrytest, and through envtest on Wherry.
 	KUBEBUILDER_ASSETS= go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 .
@@ -27,7 +28,7 @@ test-operator: build ## Test examples/operator on wherrytest, and through envtes
 		go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 .
 
 race: tools ## Run the tests of the API and of wherrytest under the race detector, which needs a C compiler.
-	CGO_ENABLED=1 go test -race -vet=off -timeout=30m ./wherrytest ./test/api ./internal/store
+	CGO_ENABLED=1 go test -race -vet=off -timeout=30m ./wherrytest ./test/api ./internal/store/...
 
 parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
 	go test -ldflags='-s -w' -count=1 -timeout=1h -v ./test/parity -upstream -update
@@ -39,8 +40,8 @@ bench: build ## Measure beside upstream's binaries in $WHERRY_UPSTREAM, and redr
 	go test -run '^$$' -p 1 -bench 'ToAn|Quota|Allocation|Churn|NewPod' ./wherrytest ./test/api ./internal/controller ./internal/registry/ownership
 	go run $(AS_ROOT) ./test/bench/node
 
-soak: tools ## Kill the server under load 200 times.
-	go test $(AS_ROOT) -count=1 -timeout=1h ./test/e2e -run TestKill9LosesNothingThatWasSeen -kills 200
+soak: tools ## Kill the server under load 200 times, and put etcd's servers through 5 rounds of faults.
+	go test $(AS_ROOT) -count=1 -timeout=1h -v ./test/e2e -run 'TestKill9|TestHistoriesAreLinearizable' -kills 200 -fault-rounds 5
 
 FUZZTIME ?= 10s
 fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.

@@ -115,6 +115,7 @@ func (w *podWatcher) versions() (text string) {
 
 // TestOneServerGrowsToThreeAndOutlivesItsLeader takes the steps in docs/servers.md, with real containers.
 func TestOneServerGrowsToThreeAndOutlivesItsLeader(t *testing.T) {
+	t.Parallel()
 	s := startEtcd(t, 3)
 	first := s.prepare("--listen", ":6443")
 	first.start()

@@ -175,6 +175,7 @@ func (h *history) awaitWrites(t *testing.T) {
 }
 
 func TestHistoriesAreLinearizableWhileLeadersFail(t *testing.T) {
+	t.Parallel()
 	s := startEtcd(t, 3)
 	for range 3 {
 		s.add("--runtime", "none")

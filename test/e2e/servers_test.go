@@ -116,6 +116,7 @@ func (c *cluster) refused(reason string, args ...string) {
 }
 
 func TestAnyServerAnswersAnyUser(t *testing.T) {
+	t.Parallel()
 	s := startEtcd(t, 1)
 	first, second := s.add("--runtime", "simulated"), s.add("--runtime", "simulated")
 	second.apply(web)
@@ -175,6 +176,7 @@ func certificateOf(config *rest.Config) string {
 }
 
 func TestWithoutQuorumWritesFailClearlyAndThenResume(t *testing.T) {
+	t.Parallel()
 	s := startEtcd(t, 3)
 	s.add("--runtime", "none")
 	s.add("--runtime", "none")
