@@ -167,19 +167,6 @@ func (s *Snapshot) Resources() iter.Seq[string] {
 	}
 }
 
-// InNamespace yields the objects of every resource in a namespace, in key order.
-func (s *Snapshot) InNamespace(namespace string) iter.Seq2[Key, Object] {
-	return func(yield func(Key, Object) bool) {
-		for resource := range s.Resources() {
-			for obj := range s.List(resource, namespace) {
-				if !yield(Key{resource, namespace, obj.GetName()}, obj) {
-					return
-				}
-			}
-		}
-	}
-}
-
 // Find yields the objects listed under term, in key order. An empty resource means all.
 func (s *Snapshot) Find(resource string, term Term) iter.Seq2[Key, Object] {
 	return func(yield func(Key, Object) bool) {

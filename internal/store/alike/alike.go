@@ -2,7 +2,11 @@
 // the parts in which they are equal. The pods of one template differ in little.
 package alike
 
-import "reflect"
+import (
+	"bytes"
+	"maps"
+	"reflect"
+)
 
 // Share makes each string, map, slice and pointer in *value that equals its
 // counterpart in *model refer to the model's memory. Both are pointers to the same
@@ -14,32 +18,50 @@ func Share(value, model any) {
 	}
 }
 
-func share(v, model reflect.Value) {
-	switch kind := v.Kind(); {
-	case !v.CanSet():
-	case kind == reflect.Struct:
+// share reports whether v equals model. In doubt, it says that it does not.
+func share(v, model reflect.Value) (equal bool) {
+	switch v.Kind() {
+	case reflect.Struct:
+		equal = true
 		for i := range v.NumField() {
-			share(v.Field(i), model.Field(i))
+			equal = share(v.Field(i), model.Field(i)) && equal
 		}
-	case kind == reflect.String:
-		if s := model.String(); s != "" && s == v.String() {
-			v.SetString(s)
+		return equal
+	case reflect.String:
+		if equal = v.String() == model.String(); equal && v.Len() > 0 && v.CanSet() {
+			v.SetString(model.String())
 		}
-	case kind != reflect.Map && kind != reflect.Slice && kind != reflect.Pointer, v.IsNil(), model.IsNil():
-	case equal(v, model):
-		v.Set(model)
-	case kind == reflect.Pointer:
-		share(v.Elem(), model.Elem())
-	case kind == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
-		for i := range min(v.Len(), model.Len()) {
-			share(v.Index(i), model.Index(i))
+		return equal
+	case reflect.Pointer, reflect.Slice, reflect.Map, reflect.Interface:
+		if v.IsNil() || model.IsNil() {
+			return v.IsNil() && model.IsNil()
 		}
+		if !v.CanSet() { // such as a time's location
+			return v.Kind() == reflect.Pointer && v.UnsafePointer() == model.UnsafePointer()
+		}
+		if equal = shareContent(v, model); equal {
+			v.Set(model)
+		}
+		return equal
 	}
+	return v.Equal(model)
 }
 
-func equal(a, b reflect.Value) bool {
-	if a.Kind() == reflect.Slice {
-		return a.Len() == b.Len() && reflect.DeepEqual(a.Addr().Interface(), b.Addr().Interface()) // an address is not copied
+// shareContent is share for what v refers to.
+func shareContent(v, model reflect.Value) (equal bool) {
+	switch {
+	case v.Kind() == reflect.Pointer:
+		return share(v.Elem(), model.Elem())
+	case v.Type() == reflect.TypeFor[[]byte]():
+		return bytes.Equal(v.Bytes(), model.Bytes())
+	case v.Kind() == reflect.Slice:
+		equal = v.Len() == model.Len()
+		for i := range min(v.Len(), model.Len()) {
+			equal = share(v.Index(i), model.Index(i)) && equal
+		}
+		return equal
+	case v.Type() == reflect.TypeFor[map[string]string]():
+		return maps.Equal(v.Interface().(map[string]string), model.Interface().(map[string]string))
 	}
-	return reflect.DeepEqual(a.Interface(), b.Interface())
+	return reflect.DeepEqual(v.Interface(), model.Interface())
 }
