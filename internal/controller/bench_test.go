@@ -16,8 +16,8 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// BenchmarkRollout brings pods up behind Services and replaces them all. The time
-// for each pod should not grow with their number.
+// BenchmarkRollout brings pods up behind Services and replaces them all, with
+// the controllers alone: no API, disk or agent. test/bench measures the whole program.
 func BenchmarkRollout(b *testing.B) {
 	for _, size := range []struct{ deployments, replicas, nodes int }{{1, 1000, 20}, {1, 10_000, 200}, {100, 10, 20}, {1000, 10, 200}} {
 		pods := size.deployments * size.replicas
