@@ -93,6 +93,7 @@ func (o upOptions) run(cmd *cobra.Command) (err error) {
 	default:
 		return fmt.Errorf("unknown --runtime %q: use containers, simulated or none", o.runtime)
 	}
+	o.Metrics = o.runtime != "simulated" // with none, real nodes may join
 	o.Clock = &clock.Clock{}
 	return o.serve(cmd.Context(), func(ctx context.Context, log *slog.Logger) error {
 		if o.Log = log; o.shared() {

@@ -32,7 +32,7 @@ type Config struct {
 	// Backend belongs to the plane, which closes it even if Open fails. Nil means memory.
 	Backend store.Backend
 	Ranges  addresses.Ranges
-	// Controllers selects controllers by name; see Select.
+	// Controllers selects controllers by name; see controller.Select.
 	Controllers []string
 	// Address is where the API listens. The kubernetes Service leads there.
 	Address netip.AddrPort
@@ -83,7 +83,7 @@ func (p *Plane) start(ctx context.Context) error {
 		return err
 	}
 	p.Hub = hub.New(hub.Config{Registry: p.Registry, Events: p.Events, Authority: p.Authority, ServiceRange: p.cfg.Ranges.CIDR, Address: p.cfg.Address, Log: p.cfg.Log})
-	controllers, err := Select(p.controllers(), p.cfg.Controllers)
+	controllers, err := controller.Select(p.controllers(), p.cfg.Controllers)
 	if err != nil {
 		return err
 	}
@@ -95,16 +95,20 @@ func (p *Plane) start(ctx context.Context) error {
 	return p.Store.Pending().Wait(ctx)
 }
 
-// API returns the plane's API.
-func (p *Plane) API() *api.Server {
+// API returns the plane's API, with or without the nodes' metrics.
+func (p *Plane) API(metrics bool) *api.Server {
 	trusted := x509.NewCertPool()
 	trusted.AddCert(p.Authority.Certificate())
 	for _, ca := range p.cfg.ClientCAs {
 		trusted.AddCert(ca)
 	}
+	endpoints := p.Hub.Streams()
+	if metrics {
+		endpoints = append(endpoints, p.Hub.Metrics()...)
+	}
 	return api.New(api.Config{
 		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: nodeauth.Authorize,
-		Evict: disruption.Evict, Endpoints: p.Hub.Endpoints(), Routes: p.Hub.Routes(), Log: p.cfg.Log,
+		Evict: disruption.Evict, Endpoints: endpoints, Routes: p.Hub.Routes(), Log: p.cfg.Log,
 	})
 }
 

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
@@ -67,12 +66,9 @@ func (f *Front) renewAdmin() error {
 
 // RESTConfig returns the administrator's client configuration, with no rate limit.
 func (f *Front) RESTConfig() *rest.Config {
-	address, credential := f.address, f.admin.Load()
-	if address.Addr().IsUnspecified() {
-		address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), address.Port())
-	}
+	credential := f.admin.Load()
 	return &rest.Config{
-		Host: "https://" + address.String(), QPS: -1,
+		Host: f.URL(), QPS: -1,
 		TLSClientConfig: rest.TLSClientConfig{CAData: f.authority.Cert, CertData: credential.Cert, KeyData: credential.Key},
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/wherry-k8s/wherry/internal/clock"
 	"github.com/wherry-k8s/wherry/internal/controlplane"
 	"github.com/wherry-k8s/wherry/internal/node"
-	"github.com/wherry-k8s/wherry/internal/node/hub"
 	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/store/bolt"
 )
@@ -63,14 +62,13 @@ func (s *Core) start(ctx, life context.Context) error {
 	s.running.Go(func() { s.Runner.Run(life) })
 	if cfg.Routed {
 		s.Webhooks.ReachPods()
-		s.Hub.SetLocal(hub.Local{Containers: true})
 	}
 	if cfg.Nodes != nil {
 		if err := s.startNodes(ctx, life, ranges); err != nil {
 			return err
 		}
 	}
-	s.api = s.API()
+	s.api = s.API(cfg.Metrics)
 	// The store stays open until the last request has left it.
 	s.running.Go(func() {
 		<-life.Done()

@@ -10,29 +10,22 @@ import (
 	"github.com/wherry-k8s/wherry/internal/node/simulated"
 )
 
-// The seam by which a program plugs in the server's own nodes.
-type (
-	NodeFactory     = node.Factory
-	NodeEnvironment = node.Environment
-	Nodes           = node.Nodes
-)
-
 // Simulated makes n nodes with no processes, or the one that has joined. A nil rule lets every pod run.
-func Simulated(n int, rule simulated.Rule) NodeFactory {
-	return func(_ context.Context, env NodeEnvironment) (Nodes, error) {
+func Simulated(n int, rule simulated.Rule) node.Factory {
+	return func(_ context.Context, env node.Environment) (node.Nodes, error) {
 		objects, err := simulated.Nodes(n)
 		if err != nil {
-			return Nodes{}, err
+			return node.Nodes{}, err
 		}
 		if env.PodRange.IsValid() {
 			objects = append(objects[:0], simulated.Node(env.Name, env.PodRange))
 		}
-		return Nodes{Runtime: simulated.New(env.Clock, objects, rule), Objects: objects}, nil
+		return node.Nodes{Runtime: simulated.New(env.Clock, objects, rule), Objects: objects}, nil
 	}
 }
 
 func (s *Core) startNodes(ctx, life context.Context, ranges addresses.Ranges) error {
-	nodes, err := s.cfg.Nodes(ctx, NodeEnvironment{
+	nodes, err := s.cfg.Nodes(ctx, node.Environment{
 		Store: s.Store, Name: s.cfg.NodeName, Address: s.cfg.NodeIP,
 		ServiceRange: ranges.CIDR, API: s.address, Peers: s.Hub.Drain, Clock: s.cfg.Clock, Log: s.cfg.Log,
 	})
@@ -53,7 +46,7 @@ func (s *Core) startNodes(ctx, life context.Context, ranges addresses.Ranges) er
 		Runtime: nodes.Runtime, Nodes: nodes.Objects, Clock: s.cfg.Clock, Log: s.cfg.Log,
 	})
 	if err == nil {
-		s.Hub.SetLocal(hub.Local{Agent: s.agent, Release: nodes.Release, Containers: nodes.Routed})
+		s.Hub.SetLocal(hub.Local{Agent: s.agent, Release: nodes.Release})
 		s.running.Go(func() { s.agent.Run(life) })
 	}
 	return err

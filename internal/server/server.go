@@ -14,6 +14,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
 	"github.com/wherry-k8s/wherry/internal/clock"
+	"github.com/wherry-k8s/wherry/internal/node"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -33,12 +34,14 @@ type Config struct {
 	ServiceCIDR, NodePorts string
 	Controllers            []string
 	// Nodes makes the local nodes. Nil means none.
-	Nodes NodeFactory
+	Nodes node.Factory
 	// NodeName and NodeIP, if set, are those of this machine's node.
 	NodeName string
 	NodeIP   netip.Addr
 	// Routed says that this process reaches real pods, though their node is not among Nodes.
 	Routed bool
+	// Metrics has the API offer what nodes measure, as `kubectl top` needs.
+	Metrics bool
 
 	// These three let the server stand in for upstream's; see controlplane.Config.
 	Certificate *tls.Certificate

@@ -149,7 +149,8 @@ func (c *Client) resolve(ref *admissionv1.ServiceReference) (string, error) {
 		return "", fmt.Errorf("no service port %d found for service %q", *ref.Port, ref.Name)
 	}
 	if !c.reachPods.Load() {
-		return "", fmt.Errorf("service %q cannot be reached, since this server runs no real containers: give the webhook a url", ref.Name)
+		return "", fmt.Errorf("service %q cannot be reached, since this server runs no real containers and so has no route to pods: "+
+			"give the webhook a url, or run every server with --runtime containers, and cordon those that are to have no pods", ref.Name)
 	}
 	ready := endpoints.Select(endpoints.Of(state, ref.Namespace, ref.Name), service.Spec.Ports[i].Name, "")
 	if len(ready) == 0 {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
 	"github.com/wherry-k8s/wherry/internal/controller"
-	"github.com/wherry-k8s/wherry/internal/controlplane"
 )
 
 // FuzzServiceRanges checks that the API's address is the first of any range that is accepted.
@@ -33,7 +32,7 @@ func FuzzControllerSelection(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, list string) {
 		words := strings.Split(list, ",")
-		chosen, err := controlplane.Select([]controller.Controller{{Name: "a"}, {Name: "b"}}, words)
+		chosen, err := controller.Select([]controller.Controller{{Name: "a"}, {Name: "b"}}, words)
 		runs := slices.ContainsFunc(chosen, func(c controller.Controller) bool { return c.Name == "a" })
 		left, named := slices.Contains(words, "-a"), slices.Contains(words, "a") || slices.Contains(words, "*")
 		if err == nil && (left && runs || named && !left && !runs) {

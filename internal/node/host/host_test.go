@@ -56,7 +56,7 @@ func TestTokensRotate(t *testing.T) {
 	_, err = store.Load(t.Context(), f, "")
 	check(t, err)
 
-	s, err := server.Start(t.Context(), server.Config{Clock: now, Nodes: func(_ context.Context, env server.NodeEnvironment) (server.Nodes, error) {
+	s, err := server.Start(t.Context(), server.Config{Clock: now, Nodes: func(_ context.Context, env node.Environment) (node.Nodes, error) {
 		return host.Open(host.Config{DataDir: dir, Environment: env})
 	}})
 	check(t, err)

@@ -23,11 +23,10 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// Endpoints returns the part of the API that agents answer: pods' logs and
-// streams, and with real containers their metrics.
-func (h *Hub) Endpoints() []api.Endpoint {
-	r, own := h.cfg.Registry, h.local.Load()
-	streams := node.StreamHandler(r.Store, own.Agent)
+// Streams returns the part of the API that leads to a pod's logs and processes.
+func (h *Hub) Streams() []api.Endpoint {
+	r := h.cfg.Registry
+	streams := node.StreamHandler(r.Store, h.local.Load().Agent)
 	stream := func(subresource, kind string, verbs ...string) api.Endpoint {
 		return api.Endpoint{
 			GroupVersion: corev1.SchemeGroupVersion, Streams: true,
@@ -47,22 +46,24 @@ func (h *Hub) Endpoints() []api.Endpoint {
 			},
 		}
 	}
-	endpoints := []api.Endpoint{
+	return []api.Endpoint{
 		stream("log", "Pod", "get"),
 		stream("attach", "PodAttachOptions", "create", "get"),
 		stream("exec", "PodExecOptions", "create", "get"),
 		stream("portforward", "PodPortForwardOptions", "create", "get"),
 	}
-	if !own.Containers {
-		return endpoints
-	}
-	return append(endpoints,
-		metrics(r.Store, kinds.Pods, "PodMetrics", h.podMetrics, func(items []metricsv1beta1.PodMetrics) runtime.Object {
+}
+
+// Metrics returns the part of the API that tells what pods and nodes use.
+func (h *Hub) Metrics() []api.Endpoint {
+	return []api.Endpoint{
+		metrics(h.store, kinds.Pods, "PodMetrics", h.podMetrics, func(items []metricsv1beta1.PodMetrics) runtime.Object {
 			return &metricsv1beta1.PodMetricsList{Items: items}
 		}),
-		metrics(r.Store, kinds.Nodes, "NodeMetrics", h.nodeMetrics, func(items []metricsv1beta1.NodeMetrics) runtime.Object {
+		metrics(h.store, kinds.Nodes, "NodeMetrics", h.nodeMetrics, func(items []metricsv1beta1.NodeMetrics) runtime.Object {
 			return &metricsv1beta1.NodeMetricsList{Items: items}
-		}))
+		}),
+	}
 }
 
 // admitConnection shows admission what a client asks to connect to.

@@ -48,8 +48,6 @@ type Local struct {
 	// Agent, if set, serves nodes straight from the store. Release is their node.Nodes.Release.
 	Agent   *node.Agent
 	Release func(context.Context, *corev1.Pod)
-	// Containers says that the cluster runs real ones, so the API offers their metrics.
-	Containers bool
 }
 
 // Hub has no goroutines: it works within the requests that it serves.
@@ -70,7 +68,7 @@ func New(cfg Config) *Hub {
 	return h
 }
 
-// SetLocal must come before Endpoints.
+// SetLocal must come before Streams.
 func (h *Hub) SetLocal(l Local) { h.local.Store(&l) }
 
 // IsLocal reports whether the named node lives in this process.
