@@ -32,6 +32,14 @@ func (c *cluster) pass(d time.Duration) {
 	c.settle()
 }
 
+// live is pass for a server that stays awake.
+func (c *cluster) live(d time.Duration) {
+	c.t.Helper()
+	for step := nodes.Grace / 10; d > 0; d -= step {
+		c.pass(min(d, step))
+	}
+}
+
 // wantNode checks whether a node is Ready, and the effects of its taints.
 func (c *cluster) wantNode(name string, ready bool, effects ...corev1.TaintEffect) {
 	c.t.Helper()
@@ -69,7 +77,7 @@ func TestASilentNodeLosesItsPods(t *testing.T) {
 	name := ok(c.CoreV1().Pods(ns).List(t.Context(), metav1.ListOptions{})).Items[0].Name
 
 	j.stop()
-	c.pass(nodes.Grace)
+	c.live(nodes.Grace)
 	c.wantNode("far", false, bars, evicts)
 	c.get(endpoints).want(200, `"ready":false`, `!"ready":true`)
 	c.get(core+"pods/"+name+"/log").want(503, `node \"far\" cannot be reached`)
@@ -81,7 +89,7 @@ func TestASilentNodeLosesItsPods(t *testing.T) {
 	c.settle()
 	c.wantNode("far", true)
 
-	c.pass(nodes.Grace)
+	c.live(nodes.Grace)
 	c.pass(4 * time.Minute)
 	c.get(core+"pods").want(200, "!deletionTimestamp")
 	c.pass(time.Minute)
@@ -98,7 +106,7 @@ func TestALeaseOrAStatusKeepsANodeReady(t *testing.T) {
 	}
 	c.post(leases, `{metadata: {name: by-lease}}`).want(201)
 	for i := range 3 {
-		c.pass(almost)
+		c.live(almost)
 		// Their clocks are years behind.
 		c.patch(leases+"/by-lease", mergePatch, fmt.Sprintf(`{"spec": {"renewTime": "2001-01-01T00:00:0%d.000000Z"}}`, i)).want(200)
 		c.patch("/api/v1/nodes/by-status/status", strategicPatch,
@@ -109,7 +117,7 @@ func TestALeaseOrAStatusKeepsANodeReady(t *testing.T) {
 	c.wantNode("silent", false, bars, evicts)
 
 	// With every node silent, none loses its pods, until one is back.
-	c.pass(nodes.Grace)
+	c.live(nodes.Grace)
 	c.wantNode("by-lease", false, bars)
 	c.wantNode("silent", false, bars)
 	c.patch("/api/v1/nodes/by-status/status", strategicPatch, `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`).want(200)
@@ -122,13 +130,13 @@ func TestARestartGivesEveryNodeAFreshGracePeriod(t *testing.T) {
 	cfg := server.Config{DataDir: t.TempDir(), Nodes: server.Simulated(1, nil)}
 	c := startWith(t, cfg)
 	c.post("/api/v1/nodes", `{metadata: {name: far}, status: {conditions: [{type: Ready, status: "True", lastHeartbeatTime: "2001-01-01T00:00:00Z"}]}}`).want(201)
-	c.pass(almost)
+	c.live(almost)
 	must(t, c.server.Close())
 
 	c = startWith(t, cfg)
-	c.pass(almost)
+	c.live(almost)
 	c.wantNode("far", true)
-	c.pass(almost)
+	c.live(almost)
 	c.wantNode("far", false, bars, evicts)
 
 	// The local node needs no heartbeat, and nothing more is written.
@@ -138,6 +146,16 @@ func TestARestartGivesEveryNodeAFreshGracePeriod(t *testing.T) {
 	if c.wantNode("node-1", true); c.server.Store.Durable().Revision() != before {
 		t.Error("an idle cluster wrote something")
 	}
+}
+
+func TestAServerThatWasPausedBlamesNoNode(t *testing.T) {
+	c := startFull(t)
+	c.register("far")
+	c.pass(2 * nodes.Grace)
+	c.live(almost)
+	c.wantNode("far", true)
+	c.live(almost)
+	c.wantNode("far", false, bars, evicts)
 }
 
 // relay is another address of a server, which can be made to fall silent.

@@ -19,14 +19,18 @@ import (
 // Grace is how long a node may be silent before it stops being Ready.
 const Grace = 50 * time.Second
 
+// glance is the longest wait between looks at a node that is running out its grace.
+// A look that comes much later shows that it was the server that was away.
+const glance = Grace / 5
+
 // NewLiveness returns the controller that gives up on silent nodes. Those that
 // isLocal names live in this process, and need no heartbeat.
 //
 // A heartbeat counts from when this controller saw it, and not from the time in
-// it. So nodes' clocks do not matter, and after a start every node has its whole
-// grace period.
+// it. So nodes' clocks do not matter, and after a start or a pause every node has
+// its whole grace period.
 func NewLiveness(c *clock.Clock, isLocal func(node string) bool) controller.Controller {
-	var heard sync.Map // a node's name, to a time.Time
+	var heard, looked sync.Map // a node's name, to a time.Time
 	return controller.Controller{
 		Name: "node-lifecycle", User: controller.Account("node-controller"), Component: "node-controller",
 		Watches: []controller.Watch{
@@ -34,6 +38,7 @@ func NewLiveness(c *clock.Clock, isLocal func(node string) bool) controller.Cont
 				switch {
 				case node == nil:
 					heard.Delete(old.Name)
+					looked.Delete(old.Name)
 				case !isLocal(node.Name):
 					if old == nil || !heartbeat(old).Equal(heartbeat(node)) {
 						heard.Store(node.Name, c.Now())
@@ -52,6 +57,10 @@ func NewLiveness(c *clock.Clock, isLocal func(node string) bool) controller.Cont
 			last, ok := heard.Load(key.Name)
 			if !ok || isLocal(key.Name) {
 				return nil
+			}
+			if before, ok := looked.Swap(key.Name, s.Now); ok && s.Now.Sub(before.(time.Time)) > 2*glance {
+				last = s.Now
+				heard.Store(key.Name, last)
 			}
 			return PlanLiveness(s, key, last.(time.Time))
 		},
@@ -92,7 +101,7 @@ func PlanLiveness(s controller.State, key store.Key, heard time.Time) (actions [
 	switch {
 	case ready == corev1.ConditionUnknown:
 	case deadline.After(s.Now):
-		actions = append(actions, controller.WakeAt(deadline))
+		actions = append(actions, controller.WakeAt(s.Now.Add(min(deadline.Sub(s.Now), glance))))
 	default:
 		return []controller.Action{controller.UpdateStatus(node, func(node *corev1.Node) { markUnknown(node, s.Now) }).
 			Then(controller.Normal(node, "NodeNotReady", "Node %s status is now: NodeNotReady", node.Name))}
