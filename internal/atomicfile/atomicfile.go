@@ -19,7 +19,18 @@ func Write(path string, data []byte) error {
 
 // Fill replaces the file at path with what fill writes, unless fill fails.
 func Fill(path string, fill func(io.Writer) error) error {
-	return replace(path, func(f *os.File) error { return errors.Join(fill(f), f.Sync()) })
+	if err := replace(path, func(f *os.File) error { return errors.Join(fill(f), f.Sync()) }); err != nil {
+		return err
+	}
+	SyncName(path)
+	return nil
+}
+
+// SyncName has a file's new name outlast a power cut, on the systems that can sync a directory.
+func SyncName(path string) {
+	if dir, err := os.Open(filepath.Dir(path)); err == nil {
+		_, _ = dir.Sync(), dir.Close()
+	}
 }
 
 // WriteUnsynced is Write for a file that need not outlast a power cut.

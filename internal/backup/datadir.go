@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/wherry-k8s/wherry/internal/atomicfile"
 	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/store/bolt"
 )
@@ -44,5 +45,6 @@ func ToFile(ctx context.Context, r io.Reader, path string) (objects int, err err
 	if err := errors.Join(err, backend.Close()); err != nil {
 		return 0, err
 	}
+	defer atomicfile.SyncName(path)
 	return objects, os.Link(partial, path)
 }
