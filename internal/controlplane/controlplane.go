@@ -40,6 +40,8 @@ type Config struct {
 	ClientCAs []*x509.Certificate
 	// Without names the built-in admission steps to leave out, as upstream names them.
 	Without []string
+	// Metrics has the API offer what nodes measure.
+	Metrics bool
 
 	Clock *clock.Clock
 	Log   *slog.Logger
@@ -95,15 +97,15 @@ func (p *Plane) start(ctx context.Context) error {
 	return p.Store.Pending().Wait(ctx)
 }
 
-// API returns the plane's API, with or without the nodes' metrics.
-func (p *Plane) API(metrics bool) *api.Server {
+// API returns the plane's API.
+func (p *Plane) API() *api.Server {
 	trusted := x509.NewCertPool()
 	trusted.AddCert(p.Authority.Certificate())
 	for _, ca := range p.cfg.ClientCAs {
 		trusted.AddCert(ca)
 	}
 	endpoints := p.Hub.Streams()
-	if metrics {
+	if p.cfg.Metrics {
 		endpoints = append(endpoints, p.Hub.Metrics()...)
 	}
 	return api.New(api.Config{

@@ -53,7 +53,7 @@ func (s *Core) start(ctx, life context.Context) error {
 	}
 	s.Plane, err = controlplane.Open(ctx, controlplane.Config{
 		Backend: backend, Ranges: ranges, Controllers: cfg.Controllers, Address: s.address,
-		ClientCAs: cfg.ClientCAs, Without: cfg.Without, Clock: cfg.Clock, Log: cfg.Log,
+		ClientCAs: cfg.ClientCAs, Without: cfg.Without, Metrics: cfg.Metrics, Clock: cfg.Clock, Log: cfg.Log,
 	})
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func (s *Core) start(ctx, life context.Context) error {
 			return err
 		}
 	}
-	s.api = s.API(cfg.Metrics)
+	s.api = s.API()
 	// The store stays open until the last request has left it.
 	s.running.Go(func() {
 		<-life.Done()
@@ -95,18 +95,6 @@ func (s *Core) openBackend() (store.Backend, error) {
 		return nil, fmt.Errorf("the data directory %s is locked by another Wherry: stop that one, or give --data-dir another directory", dir)
 	}
 	return backend, err
-}
-
-// leaveEtcd lets a directory that served a cluster in etcd go on only with a
-// restored store. With a new, empty one, its node would stop every container.
-func leaveEtcd(dir string) error {
-	if _, err := os.Stat(SharedFile(dir)); err != nil {
-		return nil
-	}
-	if _, err := os.Stat(StoreFile(dir)); err != nil {
-		return fmt.Errorf("%s belongs to a cluster in etcd: give --etcd, or bring the cluster here with `wherry restore FILE`", dir)
-	}
-	return os.Remove(SharedFile(dir))
 }
 
 // ServeHTTP answers a request of the API. Close waits for it, so the caller ends long ones.

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
-	"path/filepath"
 
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
 	"github.com/wherry-k8s/wherry/internal/clock"
@@ -51,16 +50,6 @@ type Config struct {
 	Clock *clock.Clock
 	Log   *slog.Logger
 }
-
-// StoreFile returns the path of the store in a data directory.
-func StoreFile(dataDir string) string { return filepath.Join(dataDir, "store.db") }
-
-// SharedFile returns the path of what a data directory has in place of a store when
-// its cluster is in etcd: the certificate of that cluster's authority.
-func SharedFile(dataDir string) string { return filepath.Join(dataDir, "shared-cluster.crt") }
-
-// KubeconfigFile returns the path of the kubeconfig that every data directory has.
-func KubeconfigFile(dataDir string) string { return filepath.Join(dataDir, "kubeconfig") }
 
 // Ranges returns the addresses and ports that Services are given.
 func (cfg Config) Ranges() (addresses.Ranges, error) {
