@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -27,7 +28,8 @@ func newJoin() *cobra.Command {
 		GroupID: clusterGroup,
 		Short:   "Run this machine as a node of a cluster, in the foreground",
 		Long: `Run this machine as a node of a cluster, in the foreground. "wherry token" prints
-the command for the first start; later ones need neither the URL nor a token.
+the command for the first start; later ones need no token, and remember the URL,
+--node-name, --node-ip and --runtime.
 
 Containers keep running when it stops; "wherry reset" removes them.
 Each flag can also come from the environment: --token from WHERRY_TOKEN.`,
@@ -44,7 +46,7 @@ Each flag can also come from the environment: --token from WHERRY_TOKEN.`,
 	f := cmd.Flags()
 	f.StringVar(&o.Token, "token", "", `what "wherry token" printed`)
 	o.addFlags(cmd, &o.Name, &o.Address)
-	f.StringVar(&o.runtime, "runtime", "containers", "what runs pods: containers or simulated")
+	f.StringVar(&o.runtime, "runtime", "", "what runs pods, for good: containers (the default) or simulated")
 	_ = cmd.RegisterFlagCompletionFunc("runtime", cobra.FixedCompletions([]string{"containers", "simulated"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
@@ -56,13 +58,18 @@ func (o joinOptions) run(ctx context.Context, log *slog.Logger) (err error) {
 	if _, err := os.Stat(server.StoreFile(o.DataDir)); err == nil {
 		return fmt.Errorf("%s holds a cluster of its own: give --data-dir another directory, or remove that cluster with `wherry reset`", o.DataDir)
 	}
-	switch o.runtime {
+	kept, _ := remote.Joined(o.DataDir)
+	o.Address = chooseAddress(o.Address, kept.Address)
+	if o.runtime == "" && kept.Simulated {
+		o.runtime = "simulated"
+	}
+	switch o.runtime = cmp.Or(o.runtime, "containers"); o.runtime {
 	case "containers":
 		if o.Nodes, err = machineNode(o.DataDir); err != nil {
 			return err
 		}
 	case "simulated":
-		o.Nodes = server.Simulated(1, nil)
+		o.Nodes, o.Simulated = server.Simulated(1, nil), true
 	default:
 		return fmt.Errorf("unknown --runtime %q: use containers or simulated", o.runtime)
 	}

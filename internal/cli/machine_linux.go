@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -33,8 +32,7 @@ func machineNode(dataDir string) (node.Factory, error) {
 			}
 		}
 		if !env.PodRange.IsValid() { // it is a server's own
-			// Should this node join again, a copy of the cluster from before would make strays of its pods.
-			if err := os.Remove(remote.MirrorFile(dir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := remote.Leave(dir); err != nil {
 				return nodes, errors.Join(err, discard())
 			}
 		}

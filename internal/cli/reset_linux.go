@@ -60,7 +60,7 @@ func reset(cmd *cobra.Command, dataDir string, yes bool) error {
 		return nil
 	}
 	name, _ := node.Name(dataDir)
-	joined := remote.Joined(dataDir) || shared
+	_, joined := remote.Joined(dataDir)
 	if !yes && !confirm(cmd, fmt.Sprintf("Remove the cluster in %s, with its containers and volumes?", dataDir)) {
 		return errors.New("nothing was removed: answer yes, or give --yes")
 	}
@@ -79,7 +79,7 @@ func reset(cmd *cobra.Command, dataDir string, yes bool) error {
 		return err
 	}
 	_ = unix.Rmdir(dataDir) // it stays if it is a mount point, or holds files that are not Wherry's
-	if joined {
+	if joined || shared {
 		fmt.Fprintf(cmd.OutOrStdout(), "Removed the node in %s. If its cluster still lists it, run `kubectl delete node %s`.\n", dataDir, name)
 	} else {
 		fmt.Fprintf(cmd.OutOrStdout(), "Removed the cluster in %s.\n", dataDir)

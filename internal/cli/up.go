@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -111,13 +112,16 @@ func (o upOptions) announce(front *server.Front) {
 
 func (o upOptions) runAlone(ctx context.Context) error {
 	// A new cluster would take a joined node's pods for strays.
-	if o.DataDir != "" && remote.Joined(o.DataDir) {
+	if _, joined := remote.Joined(o.DataDir); joined && o.DataDir != "" && !server.HasServed(o.DataDir) {
 		return fmt.Errorf("%s holds a node that has joined a cluster: start it with `wherry join`, or remove it with `wherry reset`", o.DataDir)
 	}
-	o.Listen = cmp.Or(o.Listen, "127.0.0.1:6443")
+	o.Listen, o.NodeIP = cmp.Or(o.Listen, "127.0.0.1:6443"), chooseAddress(o.NodeIP, netip.Addr{})
 	s, err := server.Start(ctx, o.Config)
 	if err != nil {
 		return err
+	}
+	if s.Address().Addr().IsLoopback() && s.Hub.HasMachines() {
+		o.Log.Warn(fmt.Sprintf("nodes on other machines cannot reach a server on loopback: give --listen :%d", s.Address().Port()))
 	}
 	o.announce(s.Front)
 	<-ctx.Done()
@@ -126,7 +130,8 @@ func (o upOptions) runAlone(ctx context.Context) error {
 
 func (o upOptions) runShared(ctx context.Context) error {
 	cfg := replica.Config{Config: o.Config, Etcd: o.etcd}
-	cfg.Listen = cmp.Or(cfg.Listen, ":6443")
+	kept, _ := remote.Joined(o.DataDir)
+	cfg.Listen, cfg.NodeIP = cmp.Or(cfg.Listen, ":6443"), chooseAddress(cfg.NodeIP, kept.Address)
 	if o.runtime == "containers" {
 		cfg.Machine, cfg.Nodes = cfg.Nodes, nil
 	}

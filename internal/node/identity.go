@@ -57,6 +57,11 @@ func CheckName(name string) error {
 	return nil
 }
 
+// NameTaken is the refusal of a name that another machine's node has.
+func NameTaken(name string) error {
+	return fmt.Errorf("the cluster already has a node named %q: give this one another --node-name, or, if that one is gone for good, run `kubectl delete node %[1]s`", name)
+}
+
 // NameFile is where a data directory keeps the name of its node.
 func NameFile(dataDir string) string { return filepath.Join(dataDir, "node", "name") }
 

@@ -17,17 +17,17 @@ import (
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
 	"github.com/wherry-k8s/wherry/internal/atomicfile"
 	"github.com/wherry-k8s/wherry/internal/auth/pki"
+	"github.com/wherry-k8s/wherry/internal/node/remote"
 	"github.com/wherry-k8s/wherry/internal/server"
 	"github.com/wherry-k8s/wherry/internal/store/etcd"
 )
 
 func describe(cfg Config, listening netip.AddrPort) (etcd.Server, error) {
 	ranges, err := cfg.Ranges()
-	addr := cfg.NodeIP
-	if !addr.IsValid() {
-		addr = listening.Addr()
-	}
-	if addr.IsUnspecified() {
+	addr := listening.Addr()
+	if addr.IsUnspecified() && cfg.NodeIP.IsValid() {
+		addr = cfg.NodeIP
+	} else if addr.IsUnspecified() {
 		addr = ownAddress(cfg.Etcd.Endpoints)
 	}
 	return etcd.Server{Address: netip.AddrPortFrom(addr, listening.Port()), ServiceCIDR: ranges.CIDR.String(), NodePorts: cmp.Or(cfg.NodePorts, addresses.DefaultNodePorts)}, err
@@ -65,7 +65,7 @@ func (r *Replica) check(ctx context.Context, known []byte) error {
 		case other.ServiceCIDR != r.self.ServiceCIDR, other.NodePorts != r.self.NodePorts:
 			return fmt.Errorf("the server at %s has --service-cidr %s --node-port-range %s: give this one the same", other.Address, other.ServiceCIDR, other.NodePorts)
 		case other.Address.Addr().IsLoopback() != r.self.Address.Addr().IsLoopback():
-			return fmt.Errorf("servers at %s and %s could not reach each other: give each a --listen or --node-ip that is not loopback", other.Address, r.self.Address)
+			return fmt.Errorf("servers at %s and %s could not reach each other: give each a --listen, and any --node-ip, that is not loopback", other.Address, r.self.Address)
 		}
 	}
 	return r.checkCluster(ctx, known)
@@ -84,14 +84,15 @@ func (r *Replica) checkCluster(ctx context.Context, known []byte) error {
 }
 
 // knownAuthority returns the certificate of the cluster that a data directory has
-// served, if any. A host must not change clusters by a slip: its node would stop every container.
+// served or joined, if any. A host must not change clusters by a slip: its node would stop every container.
 func knownAuthority(dir string) ([]byte, error) {
 	if _, err := os.Lstat(server.StoreFile(dir)); err == nil {
 		return nil, fmt.Errorf("%s holds a cluster: to take it along, run `wherry backup FILE` and `wherry restore FILE --etcd URL`; then move that file aside", server.StoreFile(dir))
 	}
 	known, err := os.ReadFile(server.SharedFile(dir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		kept, _ := remote.Joined(dir)
+		return kept.CA, nil
 	}
 	return known, err
 }

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -22,8 +21,8 @@ func (r *Replica) startNode(life context.Context, ca []byte) {
 			select {
 			case <-r.serving:
 				return r.Authority.Client(user.APIServerUser, user.SystemPrivilegedGroup)
-			default:
-				return pki.Pair{}, errors.New("this server has not started yet")
+			case <-life.Done():
+				return pki.Pair{}, life.Err()
 			}
 		},
 	}

@@ -270,6 +270,10 @@ func TestAJoinIsRefusedWithTheReason(t *testing.T) {
 		"holds no node that has joined":      func(cfg *remote.Config) { cfg.Token = "" },
 		"is locked by another Wherry":        func(cfg *remote.Config) { *cfg = first.cfg },
 		"cannot be renamed":                  func(cfg *remote.Config) { cfg.DataDir = first.cfg.DataDir },
+		"with another --runtime": func(cfg *remote.Config) {
+			*cfg = first.cfg
+			cfg.Simulated = true
+		},
 		"belongs to another cluster": func(cfg *remote.Config) {
 			*cfg = first.cfg
 			cfg.Token = other.joinToken(time.Hour).Text()

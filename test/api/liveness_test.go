@@ -2,9 +2,11 @@ package api_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -17,9 +19,11 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/wherry-k8s/wherry/internal/api"
 	"github.com/wherry-k8s/wherry/internal/controller/nodes"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/node"
+	"github.com/wherry-k8s/wherry/internal/node/wire"
 	"github.com/wherry-k8s/wherry/internal/server"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -217,11 +221,53 @@ func TestAnAgentMovesBetweenServers(t *testing.T) {
 	c.runOn("far", "one")
 	eventually(t, "pods are led to the second server", func() bool { return api.Load() == second.address().Port() })
 
-	// It has remembered the second, which it was never given.
+	// It has remembered the second, which it was never given, and which is no longer listed.
+	must(t, c.DiscoveryV1().EndpointSlices(ns).Delete(t.Context(), "second", remove))
+	mirror := <-j.mirror
+	eventually(t, "the node has heard", func() bool { return kinds.EndpointSlices.Get(mirror.Durable(), ns, "second") == nil })
 	j.stop()
 	must(t, first.Close())
 	j.join()
 	c.runOn("far", "two")
+}
+
+// front returns the URL of another server of the cluster, which has its own way with requests.
+func (c *cluster) front(handler http.HandlerFunc) string {
+	f := ok(server.Listen(server.Config{}))
+	c.t.Cleanup(func() { must(c.t, f.Close()) })
+	f.Serve(c.t.Context(), c.server.Authority, handler)
+	return f.URL()
+}
+
+func TestAnAgentLeavesAServerThatCannotServe(t *testing.T) {
+	t.Parallel()
+	c := startFull(t)
+	j := c.joiner("far").join()
+	j.stop()
+	var refusals atomic.Int32
+	j.cfg.Token, j.cfg.Servers = "", []string{c.front(func(w http.ResponseWriter, _ *http.Request) {
+		refusals.Add(1)
+		api.Unavailable(w, "the servers are choosing a leader", true)
+	})}
+	j.join()
+	if c.runOn("far", "web"); refusals.Load() == 0 {
+		t.Error("the agent never tried the server that it was given")
+	}
+}
+
+func TestAnAgentPassesOverWhatALaterServerAdds(t *testing.T) {
+	t.Parallel()
+	c := startFull(t)
+	j := c.joiner("far")
+	j.cfg.Servers = []string{c.front(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == wire.FeedPath {
+			novelty := wire.Change{Key: store.Key{Resource: "novelties.node.k8s.io", Name: "a"}.String(), Value: []byte("\x0a\x00")}
+			fmt.Fprintf(w, `{"novel": true, "changes": [%s]}`, ok(json.Marshal(novelty)))
+		}
+		c.server.ServeHTTP(w, r)
+	})}
+	j.join()
+	c.runOn("far", "web")
 }
 
 func TestADrainWaitsForEveryReadyNode(t *testing.T) {

@@ -27,17 +27,23 @@ type worker struct {
 func (c *cluster) join(l *lan, name string) worker {
 	c.t.Helper()
 	w := worker{newCluster(c.t), l.add(name)}
+	c.admit(w)
+	w.loadApp()
+	return w
+}
+
+// admit is join for a worker that the test has prepared, and loads no image.
+func (c *cluster) admit(w worker, flags ...string) {
+	c.t.Helper()
 	c.t.Cleanup(func() {
 		if c.t.Failed() {
-			c.t.Logf("the log of %s:\n%s", name, w.serverLog())
+			c.t.Logf("the log of %s:\n%s", w.name, w.serverLog())
 		}
 		w.stop()
 		w.reset()
 	})
-	w.start(strings.Fields(c.wherry("token"))[2:]...)
+	w.start(append(strings.Fields(c.wherry("token"))[2:], flags...)...)
 	w.awaitLog("msg=ready")
-	w.loadApp()
-	return w
 }
 
 // start runs `wherry join`, with a fresh log.

@@ -125,9 +125,11 @@ func (cfg Config) identity() (string, netip.Prefix, error) {
 	}
 	state := cfg.Store.Durable()
 	ranges := node.FreeRanges(state)
-	for n := range kinds.Nodes.List(state, "") {
-		pods, err := netip.ParsePrefix(n.Spec.PodCIDR)
-		if err == nil && n.Name == name && node.ClusterRange().Contains(pods.Addr()) {
+	if n := kinds.Nodes.Get(state, "", name); n != nil {
+		if _, kept := node.Name(cfg.DataDir); n.Annotations[node.KeyAnnotation] != "" && !kept {
+			return "", netip.Prefix{}, node.NameTaken(name) // its machine would be thrown out
+		}
+		if pods, err := netip.ParsePrefix(n.Spec.PodCIDR); err == nil && node.ClusterRange().Contains(pods.Addr()) {
 			ranges = []netip.Prefix{pods}
 		}
 	}

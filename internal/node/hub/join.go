@@ -64,6 +64,16 @@ func (h *Hub) machineAddress() netip.Addr {
 	return append(own, netip.AddrFrom4([4]byte{127, 0, 0, 1}))[0]
 }
 
+// HasMachines reports whether any node with real containers has joined.
+func (h *Hub) HasMachines() bool {
+	for n := range kinds.Nodes.List(h.store.Durable(), "") {
+		if joined(n) && n.Annotations[node.VolumeRootAnnotation] != "" {
+			return true
+		}
+	}
+	return false
+}
+
 // serveJoin issues a node's certificate, the first or a later one.
 func (h *Hub) serveJoin(c *api.Call) error {
 	var a wire.Application
@@ -143,8 +153,7 @@ func (h *Hub) enrol(ctx context.Context, id nodeauth.Identity, wanted netip.Pref
 			delete(next.Annotations, node.LocalAnnotation)
 			req.Verb, req.Object = registry.Update, next
 		default:
-			return nil, refusal(http.StatusConflict, metav1.StatusReasonAlreadyExists, fmt.Errorf(
-				"the cluster already has a node named %q: give this one another --node-name, or, if that one is gone for good, run `kubectl delete node %s`", id.Name, id.Name))
+			return nil, refusal(http.StatusConflict, metav1.StatusReasonAlreadyExists, node.NameTaken(id.Name))
 		}
 		if _, err := h.cfg.Registry.Do(ctx, req); err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 			return nil, err

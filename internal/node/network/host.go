@@ -95,7 +95,7 @@ func (c *Config) findUplink() (netip.Addr, int, error) {
 	})
 	switch {
 	case chosen < 0 && c.Address.IsValid():
-		return netip.Addr{}, 0, fmt.Errorf("%s is not an address of this machine", c.Address)
+		return netip.Addr{}, 0, fmt.Errorf("%s is not an address of this machine: give --node-ip one that is, or 0.0.0.0", c.Address)
 	case len(addrs) == 0:
 		return c.gateway(), ethernetMTU, nil
 	}

@@ -103,14 +103,16 @@ func explain(refusal error) error {
 }
 
 // servers returns the host and port of each known server: those given first,
-// and then the endpoints of the kubernetes Service, the ready ones ahead.
+// then the endpoints of the kubernetes Service, the ready ones ahead, and then the
+// last to serve the node, which is listed nowhere once its cluster has left etcd.
 func (a *agent) servers() (hosts []string) {
 	add := func(host string) {
 		if !slices.Contains(hosts, host) {
 			hosts = append(hosts, host)
 		}
 	}
-	for _, server := range slices.Concat(a.cfg.Servers, a.member.get().Servers) {
+	m := a.member.get()
+	for _, server := range slices.Concat(a.cfg.Servers, m.Servers) {
 		if host, err := hostOf(server); err == nil {
 			add(host)
 		}
@@ -126,6 +128,9 @@ func (a *agent) servers() (hosts []string) {
 				}
 			}
 		}
+	}
+	if m.API.IsValid() {
+		add(m.API.String())
 	}
 	return hosts
 }

@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"reflect"
 	"sync"
 	"time"
@@ -28,8 +27,6 @@ import (
 	"github.com/wherry-k8s/wherry/internal/node/wire"
 )
 
-func membershipFile(dataDir string) string { return filepath.Join(dir(dataDir), "membership.json") }
-
 // membership is what a node keeps of its place in a cluster.
 type membership struct {
 	// Key is made before the first attempt to join, so that a second is known for the same node's.
@@ -38,7 +35,10 @@ type membership struct {
 	CA          string       `json:"ca,omitempty"`
 	Certificate string       `json:"certificate,omitempty"`
 	PodRange    netip.Prefix `json:"podRange,omitzero"`
-	ByToken     bool         `json:"byToken,omitempty"`
+	Simulated   bool         `json:"simulated,omitempty"`
+
+	// Address is the one that the node was last given, if any.
+	Address netip.Addr `json:"address,omitzero"`
 
 	// The rest is from the last server to fill the mirror: none has, if ServiceRange is zero.
 	ServiceRange netip.Prefix   `json:"serviceRange,omitzero"`
@@ -67,10 +67,12 @@ func readMembership(dataDir string) (m membership, err error) {
 	return m, err
 }
 
-// Joined reports whether a data directory is that of a node which joined with a token.
-func Joined(dataDir string) bool {
-	m, _ := readMembership(dataDir)
-	return m.ByToken
+func (m membership) write(dataDir string) error {
+	data, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(membershipFile(dataDir), data)
 }
 
 // loadMember makes every check that needs no server, and changes nothing.
@@ -98,6 +100,8 @@ func loadMember(cfg Config) (_ *member, err error) {
 		return nil, fmt.Errorf("%s holds no node that has joined: run the command that `wherry token` prints", cfg.DataDir)
 	case joined && (cfg.Token != "" && !m.token.Pins(ca) || cfg.CA != nil && !bytes.Equal(cfg.CA, ca)):
 		return nil, fmt.Errorf("the node in %s belongs to another cluster: run `wherry reset` first", cfg.DataDir)
+	case joined && cfg.Simulated != m.state.Simulated:
+		return nil, fmt.Errorf("the node in %s has joined with another --runtime, which cannot change: remove the node first", cfg.DataDir)
 	}
 	return m, nil
 }
@@ -116,11 +120,7 @@ func (m *member) update(change func(*membership)) error {
 	if change(&m.state); reflect.DeepEqual(m.state, before) {
 		return nil
 	}
-	data, err := json.MarshalIndent(m.state, "", "  ")
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(membershipFile(m.cfg.DataDir), data)
+	return m.state.write(m.cfg.DataDir)
 }
 
 func (m membership) credential() pki.Pair {
@@ -178,7 +178,7 @@ func (m *member) apply(ctx context.Context, s *server, ca []byte, token string) 
 	}
 	return m.update(func(state *membership) {
 		state.CA, state.Certificate, state.PodRange = string(ca), string(admission.Certificate), admission.PodRange
-		state.ByToken = m.cfg.Admin == nil
+		state.Simulated = m.cfg.Simulated
 		if state.Servers == nil {
 			state.Servers = m.cfg.Servers
 		}

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"syscall"
 
+	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/builtin"
 	"github.com/wherry-k8s/wherry/internal/node/wire"
@@ -15,8 +17,8 @@ import (
 )
 
 // mirror is the node's copy of what it may read. Its objects have the server's
-// resourceVersions. The agent acts only on what is durable, so after a crash no
-// container is here whose pod is not.
+// resourceVersions. The agent acts only on what is durable, so after a crash there
+// is no copy at all, or one with the pod of every container.
 type mirror struct {
 	*store.Store
 	catalog *kinds.Catalog
@@ -29,8 +31,11 @@ func wholeKey() store.Key { return kinds.ClusterSecrets.Key("", "whole") }
 func openMirror(ctx context.Context, cfg Config) (*mirror, error) {
 	m, path := &mirror{catalog: kinds.NewCatalog(builtin.All())}, MirrorFile(cfg.DataDir)
 	open := func() error {
-		backend, err := bolt.Open(path)
-		if err != nil {
+		backend := &disk{path: path, codec: m.catalog, log: cfg.Log, state: func() *store.Snapshot { return m.Durable() }}
+		var err error
+		if backend.file, err = bolt.Open(path); errors.Is(err, syscall.ENOSPC) && removeFile(path) == nil {
+			backend.giveUp(err)
+		} else if err != nil {
 			return err
 		}
 		if m.Store, err = store.Open(ctx, store.Config{Codec: m.catalog, Backend: backend, Log: cfg.Log}); err != nil {
@@ -103,9 +108,13 @@ func (u *update) flush(ctx context.Context) error {
 }
 
 func (u *update) write(changes []wire.Change) error {
+	known := slices.Concat(nodeauth.Shared(), nodeauth.Private())
 	state, err := u.Update(func(tx *store.Tx) error {
 		for _, c := range changes {
 			key, _ := store.ParseKey(c.Key)
+			if c.Value != nil && key != wholeKey() && !slices.Contains(known, key.Resource) {
+				continue // a later version of the server sends more
+			}
 			delete(u.stale, key)
 			old := tx.Get(key)
 			if c.Value == nil {

@@ -11,11 +11,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -26,7 +24,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/node"
 )
 
-// Config configures an agent. A node that has joined needs only DataDir and Nodes.
+// Config configures an agent. A node that has joined needs only DataDir, Nodes and what is Kept.
 type Config struct {
 	DataDir string
 	// Name defaults to the one that the data directory has, or else the machine's.
@@ -42,29 +40,14 @@ type Config struct {
 	CA    []byte
 	Admin func() (pki.Pair, error)
 
-	// Nodes makes the one node that its Environment names. Address is passed to it.
-	Nodes   node.Factory
-	Address netip.Addr
+	// Nodes makes the one node that its Environment names. Address is passed to it, and
+	// kept for Joined. Simulated says what kind of node that is, which cannot change.
+	Nodes     node.Factory
+	Address   netip.Addr
+	Simulated bool
 	// Ready, if set, is called once, when a server first has the node as Ready.
 	Ready func(name string)
 	Log   *slog.Logger
-}
-
-// dir returns the part of a data directory that holds a node's key, membership and mirror.
-func dir(dataDir string) string { return filepath.Join(dataDir, "agent") }
-
-// MirrorFile returns the path of the mirror, which a running agent holds locked.
-func MirrorFile(dataDir string) string { return filepath.Join(dir(dataDir), "mirror.db") }
-
-// Forget removes what Run keeps in a data directory, but for what the node's runtime does.
-func Forget(dataDir string) error {
-	for _, path := range []string{node.NameFile(dataDir), membershipFile(dataDir), MirrorFile(dataDir)} {
-		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		_ = os.Remove(filepath.Dir(path)) // once it is empty
-	}
-	return nil
 }
 
 // agent is what outlasts the sessions with one server or another.
@@ -135,6 +118,9 @@ func (a *agent) serve(ctx context.Context) (err error) {
 	})
 	if err != nil {
 		return err
+	}
+	if err := a.member.update(func(m *membership) { m.Address = a.cfg.Address }); err != nil {
+		a.cfg.Log.Warn("cannot note the node's address", "error", err)
 	}
 	if run := a.nodes.Run; run != nil {
 		a.tasks.Go(func() { run(ctx) })

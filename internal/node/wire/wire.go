@@ -91,6 +91,7 @@ type Message struct {
 }
 
 // Change is an object as the store encodes it, or with no value its removal.
+// An agent passes over the resources that it has no use for.
 type Change struct {
 	Key   string `json:"key"`
 	Value []byte `json:"value,omitempty"`
