@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -193,7 +194,7 @@ func TestFilesArePrivateAndLogsAreQuiet(t *testing.T) {
 	c.deployWeb()
 	c.rollTo("web", "app:v2")()
 	_, _ = c.try("get", "secrets", "--as", "stranger")
-	_, _ = request("GET", "http://127.0.0.1:6443", "", "") // not TLS
+	_, _ = request(http.MethodGet, "http://127.0.0.1:6443", "", "") // not TLS
 	backup := filepath.Join(c.home, "backup")
 	c.wherry("backup", backup)
 	c.stop()
