@@ -346,6 +346,8 @@ func TestAServersOwnNodeJoinsAndComesBack(t *testing.T) {
 	j := c.joiner("node-1")
 	j.cfg.Token, j.cfg.CA = "", c.config.CAData
 	j.cfg.Admin = func() (pki.Pair, error) { return c.server.Authority.Client("admin", user.SystemPrivilegedGroup) }
+	j.start().wantEnd("already has a node") // another server of the same host name has started first
+	must(t, node.KeepName(j.cfg.DataDir, "node-1"))
 	j.join()
 	c.get("/api/v1/nodes/node-1").want(200, string(uid), `"wherry/node-key":"`, `!"wherry/local-node":"`)
 	c.get("/api/v1/namespaces/default/pods/web/log").want(200)

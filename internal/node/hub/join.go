@@ -92,9 +92,9 @@ func (h *Hub) serveJoin(c *api.Call) error {
 	if caller, _ := nodeauth.Identify(c.User); caller == id {
 		err = revoked(state, id)
 	} else if rbac.Privileged(c.User) {
-		state, err = h.enrol(c.Context(), id, a.PodRange, true)
+		state, err = h.enrol(c.Context(), id, a, true)
 	} else if err = h.checkToken(state, a.Token); err == nil {
-		state, err = h.enrol(c.Context(), id, a.PodRange, false)
+		state, err = h.enrol(c.Context(), id, a, false)
 	}
 	if err != nil {
 		return err
@@ -125,7 +125,7 @@ var errRangeTaken = apierrors.NewConflict(corev1.Resource("nodes"), "", errors.N
 
 // enrol returns a durable state in which the identity has its Node. A server,
 // which is trusted, may take over the node that lived in its process before.
-func (h *Hub) enrol(ctx context.Context, id nodeauth.Identity, wanted netip.Prefix, trusted bool) (*store.Snapshot, error) {
+func (h *Hub) enrol(ctx context.Context, id nodeauth.Identity, a wire.Application, trusted bool) (*store.Snapshot, error) {
 	for ctx.Err() == nil {
 		state := h.store.Pending()
 		req := registry.Request{Manager: node.Manager, Starting: trusted}
@@ -133,7 +133,7 @@ func (h *Hub) enrol(ctx context.Context, id nodeauth.Identity, wanted netip.Pref
 		case id.Revoked(state) == nil: // an answer was lost, or a certificate has expired
 			return state, state.Wait(ctx)
 		case old == nil:
-			pods, err := chooseRange(node.FreeRanges(state), wanted)
+			pods, err := chooseRange(node.FreeRanges(state), a.PodRange)
 			if err != nil {
 				return nil, refusal(http.StatusForbidden, metav1.StatusReasonForbidden, err)
 			}
@@ -147,7 +147,7 @@ func (h *Hub) enrol(ctx context.Context, id nodeauth.Identity, wanted netip.Pref
 				}
 				return nil
 			}
-		case trusted && old.Annotations[node.LocalAnnotation] != "" && !h.IsLocal(id.Name):
+		case trusted && a.Returning && old.Annotations[node.LocalAnnotation] != "" && !h.IsLocal(id.Name):
 			next := old.DeepCopy()
 			next.Annotations[node.KeyAnnotation] = id.Key
 			delete(next.Annotations, node.LocalAnnotation)

@@ -166,6 +166,7 @@ func (m *member) apply(ctx context.Context, s *server, ca []byte, token string) 
 		return fmt.Errorf("the key in %s: %w", membershipFile(m.cfg.DataDir), err)
 	}
 	application := wire.Application{Name: m.name, Token: token, PodRange: m.get().PodRange}
+	_, application.Returning = node.Name(m.cfg.DataDir)
 	if application.Request, err = x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key); err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ type Config struct {
 	Token string
 	// CA and Admin take the place of a token for a server's own node. Admin issues
 	// an administrator's credential, with which the node joins whenever it must,
-	// and may take over the local node of its name.
+	// and takes over the local node that its data directory had.
 	CA    []byte
 	Admin func() (pki.Pair, error)
 

@@ -69,6 +69,8 @@ type Application struct {
 	Request []byte `json:"request"`
 	// PodRange is the range that the node had before, and has again if it is free.
 	PodRange netip.Prefix `json:"podRange,omitzero"`
+	// Returning says that the data directory has had a node of this name, and is no mere namesake.
+	Returning bool `json:"returning,omitempty"`
 }
 
 // Admission grants an Application.
