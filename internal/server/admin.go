@@ -24,13 +24,15 @@ func (cfg Config) kubeconfigs() (paths []string) {
 
 // IssueAdmin makes the administrator's credential, and keeps it and the kubeconfig fresh. It follows Serve.
 func (f *Front) IssueAdmin() error {
+	// Renewals go by the date, as certificates do, and count from before the last one: the date may jump during it.
+	date := func() time.Time { return f.cfg.Clock.Now().Round(0) }
+	issued := date()
 	if err := f.renewAdmin(); err != nil {
 		return err
 	}
 	due := make(chan struct{}, 1)
 	alarm := f.cfg.Clock.NewAlarm(func() { due <- struct{}{} })
-	after := func(d time.Duration) { alarm.Set(f.cfg.Clock.Now().Round(0).Add(d)) } // by the date, as certificates go
-	after(pki.Lifetime / 2)
+	alarm.Set(issued.Add(pki.Lifetime / 2))
 	f.running.Go(func() {
 		defer alarm.Stop()
 		for {
@@ -39,12 +41,12 @@ func (f *Front) IssueAdmin() error {
 				return
 			case <-due:
 			}
+			began, wait := date(), pki.Lifetime/2
 			if err := f.renewAdmin(); err != nil {
 				f.cfg.Log.Error("cannot renew the kubeconfig", "error", err)
-				after(time.Hour)
-			} else {
-				after(pki.Lifetime / 2)
+				wait = time.Hour
 			}
+			alarm.Set(began.Add(wait))
 		}
 	})
 	return nil
