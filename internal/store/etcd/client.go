@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"strings"
 	"sync"
@@ -223,6 +224,9 @@ func (e *unreachable) Error() string {
 }
 
 func passing(err error) bool {
+	if errors.Is(err, io.EOF) { // all that gRPC tells the sender on a broken stream, such as a lease's renewal
+		return true
+	}
 	code := status.Code(err)
 	if known := (rpctypes.EtcdError{}); errors.As(err, &known) {
 		code = known.Code()
