@@ -149,9 +149,9 @@ func (s *Store) At(resource string, revision uint64) (*Snapshot, error) {
 	past.revision = revision
 	for _, c := range slices.Backward(later) {
 		if c.Old == nil {
-			past.items.Delete(&item{key: c.Key})
+			past.remove(c.Key)
 		} else {
-			past.items.Set(&item{key: c.Key, obj: c.Old})
+			past.put(c.Key, c.Old, 0, s.codec.Terms(c.Key, c.Old))
 		}
 	}
 	return past, nil

@@ -66,7 +66,7 @@ func (s *Store) decode(records []Record, into []loaded) error {
 			return fmt.Errorf("decoding %s: %w", r.Key, err)
 		}
 		alike.Share(obj, previous)
-		into[i], previous = loaded{&item{key: r.Key, obj: obj, size: len(r.Value)}, s.codec.Terms(r.Key, obj)}, obj
+		into[i], previous = loaded{&item{name: new(nameOf(r.Key)), obj: obj, size: len(r.Value)}, s.codec.Terms(r.Key, obj)}, obj
 	}
 	return nil
 }
@@ -77,8 +77,10 @@ func assemble(revision uint64, all []loaded) *Snapshot {
 	s.revision = revision
 	slices.SortFunc(all, func(a, b loaded) int { return a.key.Compare(b.key) })
 	lists := map[Term][]posting{}
+	slots := make([]slot, 0, len(all))
 	for _, l := range all {
-		s.items.Load(l.item)
+		s.names.Load(l.name)
+		slots = append(slots, slot{l.hash, l.item})
 		s.bytes += l.size
 		l.item.terms = make([]*Term, len(l.terms))
 		for i, term := range l.terms {
@@ -88,9 +90,10 @@ func assemble(revision uint64, all []loaded) *Snapshot {
 			} else {
 				l.item.terms[i] = list[0].term
 			}
-			lists[term] = append(list, posting{l.item.terms[i], l.item})
+			lists[term] = append(list, posting{l.item.terms[i], l.name})
 		}
 	}
+	s.items = newTrie(slots, 0)
 	for _, term := range slices.SortedFunc(maps.Keys(lists), Term.Compare) {
 		for _, p := range lists[term] {
 			s.postings.Load(p)

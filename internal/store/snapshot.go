@@ -4,7 +4,6 @@ import (
 	"iter"
 	"slices"
 	"sort"
-	"sync"
 
 	"github.com/tidwall/btree"
 )
@@ -12,23 +11,20 @@ import (
 // A narrow tree keeps the path that each write copies small.
 var treeOptions = btree.Options{Degree: 10, NoLocks: true}
 
+// item is one version of an object.
 type item struct {
-	key  Key
-	obj  Object
-	size int
-
+	*name
+	obj   Object
+	size  int
 	terms []*Term
 }
 
-// probes spares each Get an allocation, since what a tree is asked for escapes.
-var probes = sync.Pool{New: func() any { return &item{} }}
-
 type posting struct {
 	term *Term
-	item *item
+	name *name
 }
 
-func itemLess(a, b *item) bool { return a.key.Compare(b.key) < 0 }
+func nameLess(a, b *name) bool { return a.key.Compare(b.key) < 0 }
 
 func postingLess(a, b posting) bool {
 	if a.term != b.term { // equal terms are mostly one and the same
@@ -36,22 +32,26 @@ func postingLess(a, b posting) bool {
 			return c < 0
 		}
 	}
-	return itemLess(a.item, b.item)
+	return nameLess(a.name, b.name)
 }
 
 // Snapshot is the whole store at one revision. It never changes, and holding or
 // reading it blocks nobody.
+//
+// The trees that keep things in order hold only names, so an update that leaves
+// an object's terms as they were touches neither.
 type Snapshot struct {
 	revision uint64
 	bytes    int
-	items    *btree.BTreeG[*item]
+	items    *trie
+	names    *btree.BTreeG[*name]
 	postings *btree.BTreeG[posting]
 	commit   *commit // makes this state durable; nil if it began so
 }
 
 func newSnapshot() *Snapshot {
 	return &Snapshot{
-		items:    btree.NewBTreeGOptions(itemLess, treeOptions),
+		names:    btree.NewBTreeGOptions(nameLess, treeOptions),
 		postings: btree.NewBTreeGOptions(postingLess, treeOptions),
 	}
 }
@@ -59,39 +59,44 @@ func newSnapshot() *Snapshot {
 // fork returns a copy to edit. The caller holds the store's write lock, because
 // copying a tree marks the original.
 func (s *Snapshot) fork() *Snapshot {
-	return &Snapshot{revision: s.revision, bytes: s.bytes, items: s.items.Copy(), postings: s.postings.Copy()}
+	return &Snapshot{revision: s.revision, bytes: s.bytes, items: s.items, names: s.names.Copy(), postings: s.postings.Copy()}
+}
+
+func (s *Snapshot) item(key Key) *item {
+	n := nameOf(key)
+	return s.items.get(&n)
 }
 
 func (s *Snapshot) put(key Key, obj Object, size int, terms []Term) {
-	it := &item{key: key, obj: obj, size: size}
-	old, replaced := s.items.Set(it)
-	s.bytes += size
-	var before []*Term
-	if replaced {
+	it := &item{obj: obj, size: size}
+	if old := s.item(key); old != nil {
+		it.name, it.terms = old.name, old.terms
 		s.bytes -= old.size
-		before = old.terms
+	} else {
+		it.name = new(nameOf(key))
+		s.names.Set(it.name)
 	}
-	if it.terms = before; !slices.EqualFunc(before, terms, func(a *Term, b Term) bool { return *a == b }) {
-		it.terms = s.reindex(old, before, terms)
+	if !slices.EqualFunc(it.terms, terms, func(a *Term, b Term) bool { return *a == b }) {
+		it.terms = s.reindex(it.name, it.terms, terms)
 	}
-	for _, term := range it.terms {
-		s.postings.Set(posting{term, it})
-	}
+	s.items = s.items.with(it.name, it, 0)
+	s.bytes += size
 }
 
-// reindex takes old out from under the terms that it loses, and interns those that it will have.
-func (s *Snapshot) reindex(old *item, before []*Term, after []Term) []*Term {
+// reindex moves a name from under the terms that it loses to those that it gains.
+func (s *Snapshot) reindex(n *name, before []*Term, after []Term) []*Term {
 	terms := make([]*Term, len(after))
 	for _, term := range before {
 		if i, kept := slices.BinarySearchFunc(after, *term, Term.Compare); kept {
 			terms[i] = term
 		} else {
-			s.postings.Delete(posting{term, old})
+			s.postings.Delete(posting{term, n})
 		}
 	}
 	for i, term := range after {
 		if terms[i] == nil {
 			terms[i] = s.intern(term)
+			s.postings.Set(posting{terms[i], n})
 		}
 	}
 	return terms
@@ -100,7 +105,7 @@ func (s *Snapshot) reindex(old *item, before []*Term, after []Term) []*Term {
 // intern returns the copy of term that other objects already use, if there is one.
 func (s *Snapshot) intern(term Term) *Term {
 	found := &term
-	s.postings.Ascend(posting{found, &item{}}, func(p posting) bool {
+	s.postings.Ascend(posting{found, &name{}}, func(p posting) bool {
 		if *p.term == term {
 			found = p.term
 		}
@@ -110,9 +115,11 @@ func (s *Snapshot) intern(term Term) *Term {
 }
 
 func (s *Snapshot) remove(key Key) {
-	if old, ok := s.items.Delete(&item{key: key}); ok {
+	if old := s.item(key); old != nil {
+		s.names.Delete(old.name)
+		s.reindex(old.name, old.terms, nil)
+		s.items = s.items.with(old.name, nil, 0)
 		s.bytes -= old.size
-		s.reindex(old, old.terms, nil)
 	}
 }
 
@@ -120,14 +127,11 @@ func (s *Snapshot) remove(key Key) {
 func (s *Snapshot) Revision() uint64 { return s.revision }
 
 // Len returns the number of objects.
-func (s *Snapshot) Len() int { return s.items.Len() }
+func (s *Snapshot) Len() int { return s.names.Len() }
 
 // Get returns the object at key, or nil.
 func (s *Snapshot) Get(key Key) Object {
-	probe := probes.Get().(*item)
-	defer probes.Put(probe)
-	probe.key = key
-	if it, ok := s.items.Get(probe); ok {
+	if it := s.item(key); it != nil {
 		return it.obj
 	}
 	return nil
@@ -139,7 +143,7 @@ func (s *Snapshot) All() iter.Seq2[Key, Object] { return s.From(Key{}) }
 // From yields the objects at and after start, in key order, across resources.
 func (s *Snapshot) From(start Key) iter.Seq2[Key, Object] {
 	return func(yield func(Key, Object) bool) {
-		s.items.Ascend(&item{key: start}, func(it *item) bool { return yield(it.key, it.obj) })
+		s.names.Ascend(&name{key: start}, func(n *name) bool { return yield(n.key, s.items.get(n).obj) })
 	}
 }
 
@@ -170,8 +174,8 @@ func (s *Snapshot) Resources() iter.Seq[string] {
 // Find yields the objects listed under term, in key order. An empty resource means all.
 func (s *Snapshot) Find(resource string, term Term) iter.Seq2[Key, Object] {
 	return func(yield func(Key, Object) bool) {
-		s.postings.Ascend(posting{&term, &item{key: Key{Resource: resource}}}, func(p posting) bool {
-			return *p.term == term && (resource == "" || p.item.key.Resource == resource) && yield(p.item.key, p.item.obj)
+		s.postings.Ascend(posting{&term, &name{key: Key{Resource: resource}}}, func(p posting) bool {
+			return *p.term == term && (resource == "" || p.name.key.Resource == resource) && yield(p.name.key, s.items.get(p.name).obj)
 		})
 	}
 }
@@ -179,7 +183,7 @@ func (s *Snapshot) Find(resource string, term Term) iter.Seq2[Key, Object] {
 // Rank returns how many index entries sort before term. The difference of two
 // ranks counts a range of values without visiting it.
 func (s *Snapshot) Rank(term Term) int {
-	pivot := posting{&term, &item{}}
+	pivot := posting{&term, &name{}}
 	return sort.Search(s.postings.Len(), func(i int) bool {
 		p, _ := s.postings.GetAt(i)
 		return !postingLess(p, pivot)
