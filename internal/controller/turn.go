@@ -21,6 +21,8 @@ const (
 	// busy machine would inflate a timing.
 	pausePerObject = 15 * time.Microsecond
 	pausePerByte   = 500 * time.Nanosecond
+	// Objects past the first few thousand are not in the processor's cache, and cost more.
+	cachedObjects, uncachedFactor = 2000, 3
 
 	// A write that takes this long is waiting on a webhook, and its worker is replaced.
 	stuckAfter = 20 * time.Millisecond
@@ -91,6 +93,7 @@ func (r *Runner) take(ctx context.Context, j job) *turn {
 			}
 		}
 	})
+	visited += max(visited-cachedObjects, 0) * (uncachedFactor - 1)
 	t.pause += time.Duration(visited*max(j.loop.Effort, 1)) * pausePerObject
 	t.past.subject = t.subject
 	if again, ok := r.memory.end(j, t.past, t.result, r.registry.Clock.Now()); ok {
