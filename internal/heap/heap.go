@@ -17,6 +17,9 @@ const (
 	headroom   = 24 << 20
 	minPercent = 100
 
+	// In a heap that is this large, the collector spends much of its time finding pages.
+	large = 64 << 20
+
 	// quiet is how long after the last collection memory is given back.
 	quiet = 10 * time.Second
 )
@@ -32,26 +35,32 @@ func Tune(ctx context.Context) {
 	rest := time.NewTimer(quiet)
 	defer rest.Stop()
 	for released := uint64(0); ; {
-		live, _ := read()
-		debug.SetGCPercent(max(minPercent, int(100*headroom/max(live, 4<<20))))
+		debug.SetGCPercent(max(minPercent, int(100*headroom/max(read().live, 4<<20))))
 		select {
 		case <-ctx.Done():
 			return
 		case <-collected:
-			if _, allocated := read(); allocated-released > headroom/8 { // and not merely because of the last release
+			now := read()
+			if now.allocated-released > headroom/8 { // and not merely because of the last release
 				rest.Reset(quiet)
+			}
+			if now.live > large && now.returned < now.live/4 { // huge pages would take back what was returned
+				useHugePages()
 			}
 		case <-rest.C:
 			debug.FreeOSMemory()
-			_, released = read()
+			released = read().allocated
 		}
 	}
 }
 
-func read() (live, allocated uint64) {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+// usage is in bytes.
+type usage struct{ live, allocated, returned uint64 }
+
+func read() usage {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(samples)
-	return samples[0].Value.Uint64(), samples[1].Value.Uint64()
+	return usage{samples[0].Value.Uint64(), samples[1].Value.Uint64(), samples[2].Value.Uint64()}
 }
 
 // notify signals after each collection, by leaving it something to collect.

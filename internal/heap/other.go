@@ -4,3 +4,5 @@ package heap
 
 // UnmapCode does nothing on this system.
 func UnmapCode() {}
+
+func useHugePages() {}
