@@ -98,6 +98,9 @@ func knownAuthority(dir string) ([]byte, error) {
 }
 
 func remember(dir string, authority *pki.Authority) error {
+	if known, _ := os.ReadFile(server.SharedFile(dir)); bytes.Equal(known, authority.Cert) {
+		return nil // the disk may be full
+	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"errors"
 	"slices"
+	"syscall"
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -26,13 +28,22 @@ func (cfg Config) kubeconfigs() (paths []string) {
 func (f *Front) IssueAdmin() error {
 	// Renewals go by the date, as certificates do, and count from before the last one: the date may jump during it.
 	date := func() time.Time { return f.cfg.Clock.Now().Round(0) }
-	issued := date()
-	if err := f.renewAdmin(); err != nil {
+	renew := func() (next time.Time, err error) {
+		began := date()
+		if err := f.renewAdmin(); err != nil {
+			return began.Add(time.Hour), err
+		}
+		return began.Add(pki.Lifetime / 2), nil
+	}
+	next, err := renew()
+	if errors.Is(err, syscall.ENOSPC) { // the last kubeconfig still works, and the API is the way to make room
+		f.cfg.Log.Error("cannot renew the kubeconfig", "error", err)
+	} else if err != nil {
 		return err
 	}
 	due := make(chan struct{}, 1)
 	alarm := f.cfg.Clock.NewAlarm(func() { due <- struct{}{} })
-	alarm.Set(issued.Add(pki.Lifetime / 2))
+	alarm.Set(next)
 	f.running.Go(func() {
 		defer alarm.Stop()
 		for {
@@ -41,12 +52,11 @@ func (f *Front) IssueAdmin() error {
 				return
 			case <-due:
 			}
-			began, wait := date(), pki.Lifetime/2
-			if err := f.renewAdmin(); err != nil {
+			next, err := renew()
+			if err != nil {
 				f.cfg.Log.Error("cannot renew the kubeconfig", "error", err)
-				wait = time.Hour
 			}
-			alarm.Set(began.Add(wait))
+			alarm.Set(next)
 		}
 	})
 	return nil
@@ -59,11 +69,9 @@ func (f *Front) renewAdmin() error {
 	}
 	f.admin.Store(&pair)
 	for _, path := range f.cfg.kubeconfigs() {
-		if err := kubeconfig.Write(path, f.RESTConfig()); err != nil {
-			return err
-		}
+		err = errors.Join(err, kubeconfig.Write(path, f.RESTConfig()))
 	}
-	return nil
+	return err
 }
 
 // RESTConfig returns the administrator's client configuration, with no rate limit.

@@ -36,7 +36,7 @@ func (c *cluster) startOnFailingDisk(fails func(sync bool) bool) {
 	var referee sync.WaitGroup
 	c.t.Cleanup(func() { c.stop(); referee.Wait() })
 	c.startWith(func(start func() error) error {
-		return onOwnThread(func() error {
+		return onSpareThread(func() error {
 			program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 			listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, uintptr(unsafe.Pointer(&program)))
 			if errno != 0 {
@@ -167,6 +167,11 @@ func TestPodsGoOnWhileTheDiskIsFull(t *testing.T) {
 	c.must("", os.WriteFile(filepath.Join(shared, "speak"), nil, 0o644)) // more than a pipe holds, with nowhere to log it
 	eventually(t, func() error { return syscall.Access(filepath.Join(shared, "spoken"), 0) })
 	awaitAnswer(t, url, "", "v1")
+	c.stop()
+	c.start()
+	if during := running(); during != before {
+		t.Errorf("the containers were %s, and after a restart on the full disk are %s", before, during)
+	}
 
 	c.must("", os.Remove(ballast))
 	eventually(t, func() error { return create("after") })
