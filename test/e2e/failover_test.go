@@ -143,7 +143,7 @@ func TestOneServerGrowsToThreeAndOutlivesItsLeader(t *testing.T) {
 	third.kubectl("wait", "nodes", "--all", "--for=condition=Ready")
 
 	t.Log("the leader is killed in mid-rollout")
-	client := kubernetes.NewForConfigOrDie(third.config()).CoreV1()
+	client := kubernetes.NewForConfigOrDie(third.restConfig()).CoreV1()
 	watcher := &podWatcher{client: client.Pods("default"), fewest: 4}
 	watching, stop := context.WithCancel(t.Context())
 	var watchers sync.WaitGroup

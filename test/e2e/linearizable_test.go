@@ -88,7 +88,7 @@ type caller struct {
 }
 
 func (h *history) through(r replica) caller {
-	config := r.config()
+	config := r.restConfig()
 	config.Timeout = patience
 	config.Proxy = http.ProxyURL(nil) // which also gives it connections of its own
 	client, err := rest.HTTPClientFor(config)

@@ -5,26 +5,11 @@ package e2e
 import (
 	"errors"
 	"net"
-	"runtime"
 	"testing"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
-
-// onOwnThread runs f on a thread that ends with it. What f does to that thread
-// reaches only the processes that it starts.
-func onOwnThread(f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		done <- f()
-	}()
-	return <-done
-}
-
-// The main thread cannot end, so onOwnThread must never be given it.
-func init() { runtime.LockOSThread() }
 
 func TestAHostChangesItsAddressAndName(t *testing.T) {
 	uplink := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "uplink", Flags: net.FlagUp}, PeerName: "nowhere"}
@@ -48,7 +33,7 @@ func TestAHostChangesItsAddressAndName(t *testing.T) {
 	c.must("", netlink.LinkDel(uplink))
 	connect("198.51.100.7")
 	c.startWith(func(start func() error) error {
-		return onOwnThread(func() error {
+		return onSpareThread(func() error {
 			if err := unix.Unshare(unix.CLONE_NEWUTS); err != nil {
 				return err
 			}

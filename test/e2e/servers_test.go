@@ -16,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/wherry-k8s/wherry/internal/store/etcd/etcdtest"
 )
@@ -81,13 +80,6 @@ func (r replica) exposeKubeconfig() {
 	r.kubectl("config", "set-cluster", "wherry", "--server", "https://"+r.address+":6443")
 }
 
-func (c *cluster) config() *rest.Config {
-	config, err := clientcmd.BuildConfigFromFlags("", c.kubeconfig)
-	c.must("", err)
-	config.QPS = -1
-	return config
-}
-
 // leads reports whether the last that a server has logged of its role is that it leads.
 func (r replica) leads() bool {
 	log := r.serverLog()
@@ -128,8 +120,8 @@ func TestAnyServerAnswersAnyUser(t *testing.T) {
 		t.Errorf("the servers are listed as %q, want %q", got, want)
 	}
 
-	admin := first.config()
-	admin.Host = second.config().Host
+	admin := first.restConfig()
+	admin.Host = second.restConfig().Host
 	account, forged := rest.AnonymousClientConfig(admin), rest.AnonymousClientConfig(admin)
 	account.BearerToken, forged.BearerToken = first.kubectl("create", "token", "default"), "forged"
 	impersonating := rest.CopyConfig(admin)
@@ -151,7 +143,7 @@ func TestAnyServerAnswersAnyUser(t *testing.T) {
 		client, err := rest.HTTPClientFor(config)
 		r.must("", err)
 		for name, value := range map[string]string{"Wherry-Client-Certificates": certificateOf(admin), "Connection": "Wherry-Client-Certificates"} {
-			req, _ := http.NewRequest(http.MethodGet, r.config().Host+"/api/v1/secrets", nil)
+			req, _ := http.NewRequest(http.MethodGet, r.restConfig().Host+"/api/v1/secrets", nil)
 			req.Header.Set(name, value)
 			resp, err := client.Do(req)
 			r.must("", err)
@@ -243,7 +235,7 @@ func TestAClusterMovesToEtcdAndBack(t *testing.T) {
 	c.start()
 	c.apply(web)
 	c.awaitRollout("web")
-	original, file := c.config(), filepath.Join(c.home, "backup")
+	original, file := c.restConfig(), filepath.Join(c.home, "backup")
 	identities := func() string { return c.field("deployments,pods,services", "..metadata.uid") }
 	want := identities()
 	check := func(note string) {
