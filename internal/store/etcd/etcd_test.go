@@ -192,6 +192,26 @@ func TestOnlyAWholeRestoreIsServed(t *testing.T) {
 	wantContents(t, st.Open(t, leadUntilClosed(t, c), 0), want)
 }
 
+// Released servers wrote these keys, so the test may gain cases and must not change.
+func TestFormat1Opens(t *testing.T) {
+	t.Parallel()
+	c := dial(t, at(etcdtest.One(t).URL))
+	for key, value := range map[string]string{
+		"/wherry/data/format":                    "1",
+		"/wherry/data/revision":                  "7",
+		"/wherry/data/objects/secrets.wherry//a": "\x0a\x06\x0a\x01a\x32\x017\x1a\x01v",
+	} {
+		_, err := c.raw().Put(t.Context(), key, value)
+		must(t, err)
+	}
+	s := st.Open(t, leadUntilClosed(t, c), 0)
+	must(t, st.Set(t, s, "b", "w"))
+	wantContents(t, s, map[string]string{"a": "v", "b": "w"})
+	if got := s.Durable().Revision(); got != 8 {
+		t.Errorf("the revision is %d, want 8", got)
+	}
+}
+
 func TestKeysThatCannotBeReadAreRefused(t *testing.T) {
 	t.Parallel()
 	member := etcdtest.One(t)
