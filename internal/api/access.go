@@ -25,18 +25,21 @@ import (
 
 // peer is whom a connection's client certificate names. It is verified once.
 type peer struct {
-	conn net.Conn // beneath TLS
 	once sync.Once
 	user user.Info // nil if the certificate is not trusted
 }
 
-type peerKey struct{}
+// A forwarded request gets the peer of its client, and keeps the connection that it came by.
+type (
+	peerKey struct{}
+	connKey struct{}
+)
 
 func withPeer(ctx context.Context, conn net.Conn) context.Context {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	return context.WithValue(ctx, peerKey{}, &peer{conn: conn})
+	return context.WithValue(context.WithValue(ctx, connKey{}, conn), peerKey{}, &peer{})
 }
 
 func (s *Server) authenticate(r *http.Request) (user.Info, error) {

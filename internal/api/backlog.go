@@ -43,7 +43,7 @@ func (c *Call) hold(size int) (release func()) {
 		return func() {}
 	}
 	b := &c.server.backlog
-	w := &pendingWrite{c.User.GetName(), c.Context().Value(peerKey{}).(*peer).conn, int64(size), time.Now()}
+	w := &pendingWrite{c.User.GetName(), c.Context().Value(connKey{}).(net.Conn), int64(size), time.Now()}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.writes = append(b.writes, w)
