@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -148,12 +149,12 @@ func (m *mirror) drain(each func(store.Record) error) (uint64, error) {
 	}
 	objects := m.objects
 	m.at, m.objects = 0, nil
-	for name, value := range objects {
+	for _, name := range slices.Sorted(maps.Keys(objects)) { // the store shares memory between neighbours
 		key, ok := store.ParseKey(name)
 		if !ok {
 			return 0, m.damaged(fmt.Sprintf("%.100q is no object's key", name))
 		}
-		if err := each(store.Record{Key: key, Value: value}); err != nil {
+		if err := each(store.Record{Key: key, Value: objects[name]}); err != nil {
 			return 0, m.damaged(err.Error())
 		}
 		delete(objects, name)
