@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,19 @@ type diskState struct {
 	before map[types.UID]int64
 	// reminded holds when each PVC's UID, with a reason, was last warned of.
 	reminded map[string]time.Time
+	// latest is the last measurement of each pod. Unlike the rest, anybody may read it.
+	latest atomic.Pointer[map[types.UID]runtime.DiskUse]
+}
+
+// diskUse returns what a pod had when the disk check last measured it.
+func (a *Agent) diskUse(pod types.UID) (use runtime.DiskUse) {
+	if a.guard == nil {
+		return use
+	}
+	if latest := a.guard.disk.latest.Load(); latest != nil {
+		use = (*latest)[pod]
+	}
+	return use
 }
 
 // checkDisk enforces the pods' limits on disk and relieves pressure. It returns the time until it should again.
@@ -69,10 +83,10 @@ func (g *guard) measurePods(ctx context.Context, level runtime.Level) {
 	d := &g.disk
 	maps.DeleteFunc(d.reminded, func(_ string, at time.Time) bool { return g.clock.Now().Sub(at) >= claimReminder })
 	var growing []candidate
-	totals := map[types.UID]int64{}
+	totals, uses := map[types.UID]int64{}, map[types.UID]runtime.DiskUse{}
 	for _, pod := range g.running() {
 		use := g.limiter.PodDisk(ctx, pod.UID)
-		totals[pod.UID] = use.Total
+		totals[pod.UID], uses[pod.UID] = use.Total, use
 		g.warnOfClaims(ctx, pod, use)
 		if why := overLimit(pod, use); why != "" && priority(pod) < criticalPriority {
 			g.evict(pod, eviction{reason: evicted, message: why})
@@ -81,6 +95,7 @@ func (g *guard) measurePods(ctx context.Context, level runtime.Level) {
 			growing = append(growing, candidate{pod, use.Total, requestOf(pod, corev1.ResourceEphemeralStorage)})
 		}
 	}
+	d.latest.Store(&uses)
 	if level.Spare() < 0 && !g.awaitsVictim(&d.pressure) {
 		// A large database that grows slowly is not what is filling the disk.
 		growth := func(c candidate) int64 { return c.used - d.before[c.pod.UID] }
