@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -31,6 +32,8 @@ type Agent interface {
 	Serves(node string) bool
 	// Handler serves their pods' logs and streams, at the paths that those have in the API.
 	http.Handler
+	// DialPod connects to a pod at the address that its runtime gave it, and so wakes one that sleeps.
+	DialPod(context.Context, PodPort) (net.Conn, error)
 	// PodMetrics and NodeMetrics measure those of the objects that are the agent's.
 	PodMetrics(context.Context, []*corev1.Pod) []metricsv1beta1.PodMetrics
 	NodeMetrics(context.Context, []*corev1.Node) []metricsv1beta1.NodeMetrics

@@ -94,7 +94,9 @@ func (p *Plane) open(ctx context.Context) (err error) {
 		return err
 	}
 
-	p.webhooks = webhook.NewClient(p.Store, cfg.Routed)
+	p.webhooks = webhook.NewClient(func(namespace, name string, port int32) (string, webhook.Dial, error) {
+		return p.Hub.ResolveService(namespace, name, port) // Nothing calls a webhook before the hub is made.
+	})
 	p.onClose(p.webhooks.Close)
 	p.Registry = registry.New(p.Store, catalog, cfg.Clock)
 	p.Registry.Admission = p.admission() // some steps follow the registry's own objects
@@ -114,7 +116,7 @@ func (p *Plane) open(ctx context.Context) (err error) {
 	p.Hub = hub.New(hub.Config{
 		Registry: p.Registry, Events: p.Events, Authority: p.Authority, Tokens: p.Tokens, Runner: p.Runner,
 		ServiceRange: p.ranges.CIDR, TrustedProxies: p.cfg.TrustedProxies, Address: p.address, Log: cfg.Log,
-		Hosts: cfg.Hosts, Images: p.Images,
+		Hosts: cfg.Hosts, Routed: cfg.Routed, Images: p.Images,
 	})
 	p.Images.Hub = p.Hub
 	p.API = p.newAPI()

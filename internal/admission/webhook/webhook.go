@@ -10,25 +10,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
 	"path"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 	kjson "sigs.k8s.io/json"
-
-	"github.com/wherry-k8s/wherry/internal/kinds"
-	"github.com/wherry-k8s/wherry/internal/objects"
-	"github.com/wherry-k8s/wherry/internal/objects/lookup"
-	"github.com/wherry-k8s/wherry/internal/store"
 )
 
 const (
@@ -36,12 +28,20 @@ const (
 	maxTransports  = 64
 )
 
+// Dial connects to one endpoint of a Service.
+type Dial = func(context.Context) (net.Conn, error)
+
+// A Resolver chooses an endpoint for a port of a Service.
+type Resolver func(namespace, name string, port int32) (address string, dial Dial, err error)
+
+// dialKey is that of the Dial in a request's context.
+type dialKey struct{}
+
 // Client calls the webhooks of one cluster.
 type Client struct {
-	store     *store.Store
-	reachPods bool
-	life      context.Context
-	stop      context.CancelFunc
+	resolve Resolver
+	life    context.Context
+	stop    context.CancelFunc
 
 	mu         sync.Mutex
 	transports map[trust]*http.Transport
@@ -50,10 +50,9 @@ type Client struct {
 // trust is whom a connection must lead to. The name is empty for a URL.
 type trust struct{ bundle, name string }
 
-// NewClient returns a client that finds Services in s. Unless reachPods says that pods'
-// addresses are real, and routed from this process, it dials no endpoint of a Service.
-func NewClient(s *store.Store, reachPods bool) *Client {
-	c := &Client{store: s, reachPods: reachPods, transports: map[trust]*http.Transport{}}
+// NewClient returns a client that finds Services through resolve.
+func NewClient(resolve Resolver) *Client {
+	c := &Client{resolve: resolve, transports: map[trust]*http.Transport{}}
 	c.life, c.stop = context.WithCancel(context.Background())
 	return c
 }
@@ -86,7 +85,7 @@ func (c *Client) Call(ctx context.Context, to admissionv1.WebhookClientConfig, t
 	if err != nil {
 		return err
 	}
-	target, name, err := c.locate(to)
+	target, name, dial, err := c.locate(to)
 	if err != nil {
 		return err
 	}
@@ -95,7 +94,7 @@ func (c *Client) Call(ctx context.Context, to admissionv1.WebhookClientConfig, t
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(context.WithValue(ctx, dialKey{}, dial), http.MethodPost, target.String(), bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -121,41 +120,15 @@ func (c *Client) Call(ctx context.Context, to admissionv1.WebhookClientConfig, t
 	return kjson.UnmarshalCaseSensitivePreserveInts(body, answer)
 }
 
-// locate returns where to post and, for a Service, the name that its certificate must have.
-func (c *Client) locate(to admissionv1.WebhookClientConfig) (target *url.URL, name string, err error) {
+// locate returns where to post and, for a Service, the name that its certificate must have and the way there.
+func (c *Client) locate(to admissionv1.WebhookClientConfig) (target *url.URL, name string, dial Dial, err error) {
 	ref := to.Service
 	if ref == nil {
 		target, err = url.Parse(*to.URL)
-		return target, "", err
+		return target, "", nil, err
 	}
-	host, err := c.resolve(ref)
-	return &url.URL{Scheme: "https", Host: host, Path: ptr.Deref(ref.Path, "")}, ref.Name + "." + ref.Namespace + ".svc", err
-}
-
-func (c *Client) resolve(ref *admissionv1.ServiceReference) (string, error) {
-	state := c.store.Pending()
-	service := kinds.Services.Get(state, ref.Namespace, ref.Name)
-	if service == nil {
-		return "", fmt.Errorf("service %q not found", ref.Name)
-	}
-	if service.Spec.Type == corev1.ServiceTypeExternalName {
-		return net.JoinHostPort(service.Spec.ExternalName, strconv.Itoa(int(*ref.Port))), nil
-	}
-	i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool {
-		return p.Port == *ref.Port && p.Protocol == corev1.ProtocolTCP
-	})
-	if i < 0 {
-		return "", fmt.Errorf("no service port %d found for service %q", *ref.Port, ref.Name)
-	}
-	if !c.reachPods {
-		return "", fmt.Errorf("service %q cannot be reached, since this server runs no real containers and so has no route to pods: "+
-			"give the webhook a url, or run every server with --runtime containers, and cordon those that are to have no pods", ref.Name)
-	}
-	ready := objects.ServingEndpoints(lookup.EndpointSlices(state, ref.Namespace, ref.Name), service.Spec.Ports[i].Name, "")
-	if len(ready) == 0 {
-		return "", fmt.Errorf("no endpoints available for service %q", ref.Name)
-	}
-	return ready[rand.IntN(len(ready))].String(), nil
+	address, dial, err := c.resolve(ref.Namespace, ref.Name, *ref.Port)
+	return &url.URL{Scheme: "https", Host: address, Path: ptr.Deref(ref.Path, "")}, ref.Name + "." + ref.Namespace + ".svc", dial, err
 }
 
 func (c *Client) transport(key trust) (*http.Transport, error) {
@@ -170,6 +143,8 @@ func (c *Client) transport(key trust) (*http.Transport, error) {
 	}
 	if key.name == "" {
 		t.Proxy = http.ProxyFromEnvironment
+	} else {
+		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return ctx.Value(dialKey{}).(Dial)(ctx) }
 	}
 	if key.bundle != "" {
 		t.TLSClientConfig.RootCAs = x509.NewCertPool()

@@ -1,8 +1,6 @@
 package remote
 
 import (
-	"encoding/json"
-	"io"
 	"net/http"
 
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
@@ -12,15 +10,9 @@ import (
 func routeBackups(mux *http.ServeMux, agent nodeapi.Agent) {
 	mux.HandleFunc("POST "+nodeapi.BackupPath, func(w http.ResponseWriter, r *http.Request) {
 		var req nodeapi.BackupRequest
-		body, err := io.ReadAll(r.Body) // to its end, after which a closed tunnel ends the context
-		if err == nil {
-			err = json.Unmarshal(body, &req)
+		if readRequest(w, r, &req) {
+			_ = agent.Backup(r.Context(), w, req) // the archive says what went wrong
 		}
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
-		_ = agent.Backup(r.Context(), w, req) // the archive says what went wrong
 	})
 	mux.HandleFunc("POST "+nodeapi.RestorePath, func(w http.ResponseWriter, r *http.Request) {
 		if err := agent.Restore(r.Context(), r.Body); err != nil {

@@ -1,12 +1,9 @@
 package remote
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -38,29 +35,22 @@ func newTunnels() *tunnels {
 func (t *tunnels) open(ctx context.Context, s *server, path string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+s.host+path, nil)
+	if err != nil {
+		return err
+	}
 	conn, err := (&tls.Dialer{Config: s.tls}).DialContext(ctx, "tcp", s.host)
 	if err != nil {
 		return err
 	}
-	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Length: 0\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n",
-		path, s.host, nodeapi.TunnelProtocol)
+	tunnel, err := nodeapi.RequestUpgrade(ctx, conn, req)
 	if err != nil {
 		return err
-	}
-	tunnel := nodeapi.Upgraded{Conn: conn, Reader: bufio.NewReader(conn)}
-	resp, err := http.ReadResponse(tunnel.Reader, nil)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusSwitchingProtocols {
-		return errors.New("the server answered " + resp.Status)
 	}
 	select {
 	case t.opened <- tunnel:
-		keep()
 	case <-ctx.Done():
+		return tunnel.Close()
 	}
 	return nil
 }
@@ -95,6 +85,7 @@ func (t *tunnels) serve(ctx context.Context, mirror *store.Store, pods nodeapi.A
 	mux.HandleFunc(nodeapi.TrafficPath, func(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(pods.Traffic(r.Context()))
 	})
+	mux.Handle("POST "+nodeapi.DialPath, serveDial(ctx, pods))
 	mux.Handle("POST "+nodeapi.ImagesPath, serveImages(pods))
 	web := &http.Server{
 		Handler:           mux,

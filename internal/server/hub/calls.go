@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"sync"
@@ -116,14 +115,10 @@ func (h *Hub) serveAnswer(c *api.Call, id nodeauth.Identity) error {
 	}
 	var tunnel net.Conn
 	if c.Request.Header.Get("Upgrade") == nodeapi.TunnelProtocol {
-		conn, buffered, err := http.NewResponseController(c.Writer).Hijack()
-		if err != nil {
+		var err error
+		if tunnel, err = nodeapi.AcceptUpgrade(c.Writer); err != nil {
 			return apierrors.NewBadRequest(err.Error())
 		}
-		// A failure shows in the request that the tunnel is for.
-		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\n"+
-			"Connection: Upgrade\r\nUpgrade: "+nodeapi.TunnelProtocol+"\r\n\r\n")
-		tunnel = nodeapi.Upgraded{Conn: conn, Reader: buffered.Reader}
 	}
 	select {
 	case w.answer <- tunnel:
@@ -138,20 +133,23 @@ func (h *Hub) serveAnswer(c *api.Call, id nodeauth.Identity) error {
 // dialTimeout is how long a node has to open a tunnel.
 const dialTimeout = 15 * time.Second
 
+// tunnel returns a new connection to a joined node's agent.
+func (h *Hub) tunnel(ctx context.Context, name string) (net.Conn, error) {
+	if n := kinds.Nodes.Get(h.store.Durable(), "", name); !joined(n) || !objects.NodeReady(n) && !h.isLinked(name) {
+		return nil, errUnlinked
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := h.call(ctx, name, nodeapi.Call{Dial: true})
+	if err == nil && conn == nil {
+		err = errors.New("its agent opened no tunnel")
+	}
+	return conn, err
+}
+
 // transport returns a way to make one request, within ctx, of a joined node.
 func (h *Hub) transport(ctx context.Context, name string) http.RoundTripper {
-	dial := func(context.Context, string, string) (net.Conn, error) {
-		if n := kinds.Nodes.Get(h.store.Durable(), "", name); n == nil || !objects.NodeReady(n) && !h.isLinked(name) {
-			return nil, errUnlinked
-		}
-		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-		defer cancel()
-		conn, err := h.call(ctx, name, nodeapi.Call{Dial: true})
-		if err == nil && conn == nil {
-			err = errors.New("its agent opened no tunnel")
-		}
-		return conn, err
-	}
+	dial := func(context.Context, string, string) (net.Conn, error) { return h.tunnel(ctx, name) }
 	return &http.Transport{DisableKeepAlives: true, DisableCompression: true, DialContext: dial}
 }
 

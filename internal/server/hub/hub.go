@@ -45,6 +45,8 @@ type Config struct {
 	Address netip.AddrPort
 	// Hosts are further names and addresses by which clients reach the server.
 	Hosts []string
+	// Routed says that this process reaches real pods at their addresses.
+	Routed bool
 	// Images is passed the nodes' calls.
 	Images nodeapi.ImageSource
 	Log    *slog.Logger
