@@ -73,7 +73,7 @@ func newRoot() *cobra.Command {
 		newDemo(),
 		newVersion(),
 	)
-	root.AddCommand(newDeploy(), newWhy(), newScale(), newRollingUpdate(), newHistory(), newRollback(), newPromote())
+	root.AddCommand(newDeploy(), newWhy(), newLogs(), newScale(), newRollingUpdate(), newHistory(), newRollback(), newPromote())
 	root.AddCommand(newStop(), newExport())
 	root.AddCommand(machineCommands()...)
 	root.InitDefaultHelpCmd()

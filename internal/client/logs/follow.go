@@ -1,0 +1,272 @@
+package logs
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/wherry-k8s/wherry/internal/base/logapi"
+)
+
+const (
+	// New lines are gathered for batchDelay, or until there are maxBatch, to be put in order.
+	batchDelay = 100 * time.Millisecond
+	maxBatch   = 1024
+	// retryPause separates attempts to regain the watch, or a log that has ended while its container has not.
+	retryPause = 2 * time.Second
+)
+
+// A track is the runs of the containers that bear one name in pods of one name. It is read
+// one run after another, with one cursor, since other clusters cannot be asked for a
+// certain run, and may answer with the next.
+type track struct {
+	// waiting holds the runs that have not been read to their ends, oldest first.
+	waiting []*run
+	read    cursor
+	// busy means that a request is under way, and resting that the next must await a change or a pause.
+	busy, resting bool
+	failing       bool
+}
+
+type trackKey struct{ pod, container string }
+
+// outcome is the end of one request, for a copy of the run as it was known at the start.
+type outcome struct {
+	run *run
+	err error
+}
+
+// follower is the state of a Read that follows. Only the goroutine of follow touches it, but for the channels.
+type follower struct {
+	*reader
+	tracks map[trackKey]*track
+	// seen holds the runs of the present pods that have been put on a track, or had ended before.
+	seen map[types.UID]map[runKey]*run
+
+	tasks    sync.WaitGroup
+	arrivals chan Line
+	outcomes chan outcome
+}
+
+// podNews is a change to one pod, or with listed all the pods that there are.
+type podNews struct {
+	pods            []corev1.Pod
+	listed, deleted bool
+	err             error
+}
+
+// follow passes on what is logged after the cursors of the runs, and by new runs.
+func (r *reader) follow(ctx context.Context, runs []*run, each func(Line) error) error {
+	f := &follower{
+		reader: r, tracks: map[trackKey]*track{}, seen: map[types.UID]map[runKey]*run{},
+		arrivals: make(chan Line), outcomes: make(chan outcome),
+	}
+	defer f.tasks.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for _, run := range runs {
+		f.remember(run)
+		if !run.ended() {
+			f.enqueue(run)
+		}
+	}
+	news := make(chan podNews)
+	f.tasks.Go(func() { r.watchPods(ctx, news) })
+	retry := time.NewTicker(retryPause)
+	defer retry.Stop()
+
+	var batch []Line
+	var due <-chan time.Time
+	for {
+		var err error
+		select {
+		case line := <-f.arrivals:
+			if batch = append(batch, line); len(batch) == 1 {
+				due = time.After(batchDelay)
+			} else if len(batch) == maxBatch {
+				batch, err = nil, passOn(batch, each)
+			}
+		case <-due:
+			batch, err = nil, passOn(batch, each)
+		case n := <-news:
+			f.notice(ctx, n)
+			err = n.err
+		case o := <-f.outcomes:
+			err = f.finish(ctx, o)
+		case <-retry.C:
+			for _, t := range f.tracks {
+				t.resting = false
+				f.resume(ctx, t)
+			}
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func passOn(batch []Line, each func(Line) error) error {
+	slices.SortStableFunc(batch, byTime)
+	for _, line := range batch {
+		if err := each(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *follower) remember(r *run) {
+	if f.seen[r.Pod.UID] == nil {
+		f.seen[r.Pod.UID] = map[runKey]*run{}
+	}
+	f.seen[r.Pod.UID][r.key()] = r
+}
+
+// enqueue puts a run on its track, where it shows that those before it have ended.
+func (f *follower) enqueue(r *run) {
+	key := trackKey{r.Pod.Name, r.Container}
+	if f.tracks[key] == nil {
+		f.tracks[key] = &track{}
+	}
+	t := f.tracks[key]
+	for _, earlier := range t.waiting {
+		earlier.End, earlier.previous = time.Now(), earlier.Pod.UID == r.Pod.UID
+	}
+	t.waiting = append(t.waiting, r)
+}
+
+func (f *follower) notice(ctx context.Context, n podNews) {
+	present := map[types.UID]bool{}
+	for i := range n.pods {
+		pod := &n.pods[i]
+		present[pod.UID] = true
+		owner := logapi.PodOf(pod)
+		if m, _ := f.middle(); owner.OwnerKind == m.kind {
+			if _, known := f.owned[owner.OwnerName]; !known {
+				f.lookUpOwners(ctx)
+			}
+		}
+		if f.selects(owner) {
+			f.noticeRuns(pod)
+		}
+	}
+	for uid, runs := range f.seen {
+		if n.listed && !present[uid] || n.deleted && present[uid] {
+			for _, run := range runs {
+				run.End = time.Now()
+			}
+			delete(f.seen, uid)
+		}
+	}
+	for key, t := range f.tracks {
+		t.resting = t.resting && len(t.waiting) == 1 && !t.waiting[0].ended()
+		f.resume(ctx, t)
+		if len(t.waiting) == 0 && time.Since(t.read.time) > time.Hour {
+			delete(f.tracks, key)
+		}
+	}
+}
+
+func (f *follower) noticeRuns(pod *corev1.Pod) {
+	for _, run := range runsOf(pod) {
+		if known := f.seen[pod.UID][run.key()]; known == nil {
+			f.remember(run)
+			f.enqueue(run)
+		} else if run.ended() {
+			known.End, known.previous = run.End, run.previous
+		}
+	}
+}
+
+// resume starts a track's next request, if one is due.
+func (f *follower) resume(ctx context.Context, t *track) {
+	if t.busy || t.resting || len(t.waiting) == 0 {
+		return
+	}
+	t.busy = true
+	run := *t.waiting[0]
+	if t.read.covers(run.read) {
+		run.read = t.read
+	}
+	f.tasks.Go(func() {
+		o := outcome{run: &run}
+		for line, err := range f.lines(ctx, &run, corev1.PodLogOptions{Follow: true}) {
+			if o.err = err; err != nil || !send(ctx, f.arrivals, line) {
+				break
+			}
+		}
+		send(ctx, f.outcomes, o)
+	})
+}
+
+// finish takes the end of a request. A run is done with once it has been read after it was known to have ended.
+func (f *follower) finish(ctx context.Context, o outcome) error {
+	t := f.tracks[trackKey{o.run.Pod.Name, o.run.Container}]
+	wasFailing := t.failing
+	t.read, t.busy, t.failing = o.run.read, false, o.err != nil
+	// The node of a pod that is gone may never be back, and must not hold up the pod's successor.
+	abandoned := wasFailing && len(t.waiting) > 1
+	if o.run.ended() && (o.err == nil || abandoned) {
+		t.waiting, t.failing = t.waiting[1:], false
+	} else {
+		t.resting = o.err != nil || !t.waiting[0].ended()
+	}
+	f.resume(ctx, t)
+	if wasFailing {
+		return nil // It has been told of.
+	}
+	return f.miss(ctx, o.run, o.err)
+}
+
+// watchPods sends news until ctx ends. It outlasts a server that restarts, but not one that denies access.
+func (r *reader) watchPods(ctx context.Context, news chan<- podNews) {
+	for {
+		if err := r.watchPodsOnce(ctx, news); apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			send(ctx, news, podNews{err: err})
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryPause):
+		}
+	}
+}
+
+func (r *reader) watchPodsOnce(ctx context.Context, news chan<- podNews) error {
+	options := r.listOptions()
+	list, err := r.client.Pods(r.Namespace).List(ctx, options)
+	if err != nil {
+		return err
+	}
+	send(ctx, news, podNews{pods: list.Items, listed: true})
+	options.ResourceVersion = list.ResourceVersion
+	w, err := r.client.Pods(r.Namespace).Watch(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+	for event := range w.ResultChan() {
+		if pod, ok := event.Object.(*corev1.Pod); ok {
+			send(ctx, news, podNews{pods: []corev1.Pod{*pod}, deleted: event.Type == watch.Deleted})
+		}
+	}
+	return nil
+}
+
+// send reports false if ctx ended first.
+func send[T any](ctx context.Context, to chan<- T, value T) bool {
+	select {
+	case to <- value:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
