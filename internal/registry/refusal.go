@@ -19,10 +19,10 @@ type Refusal struct {
 func (r *Refusal) Unwrap() error { return r.StatusError }
 
 // RefuseUntil returns err as a Refusal that a change to the object at key may lift.
-// If a mutating webhook has had a say in the write, it may answer differently next
-// time with no change to the store, so err is returned as it is.
+// If a mutating webhook or policy has had a say in the write, it may answer differently
+// next time with no change to that object, so err is returned as it is.
 func RefuseUntil(w *Write, key store.Key, err *apierrors.StatusError) error {
-	if w.SentToWebhook {
+	if w.Unpredictable {
 		return err
 	}
 	return &Refusal{StatusError: err, Until: key}

@@ -95,8 +95,8 @@ type Write struct {
 	Old, New kinds.Object
 	// State is what the write was prepared from.
 	State *store.Snapshot
-	// SentToWebhook says that a mutating webhook was asked about the write.
-	SentToWebhook bool
+	// Unpredictable says that a mutating webhook or policy has had a say in the write.
+	Unpredictable bool
 
 	// Before and After are the stored forms, which Admission.Enforce sees. After is
 	// nil if the object goes, and is not nil for a Delete that only marks it.

@@ -30,6 +30,7 @@ type (
 func (p *Plane) admission() registry.Admission {
 	steps := func(name string, s step) []step { return unless(p.cfg.Without, name, s) }
 	invariants := func(name string, i invariant) []invariant { return unless(p.cfg.Without, name, i) }
+	with := func(name string) bool { return !slices.Contains(p.cfg.Without, name) }
 	defined := custom.Follow(p.Registry, p.webhooks)
 	configured := dynamic.Follow(p.Registry, p.webhooks, p.cfg.Log)
 	builtin := slices.Concat(
@@ -41,11 +42,12 @@ func (p *Plane) admission() registry.Admission {
 	return registry.Admission{
 		// A node is judged first, so that it does not answer for what a webhook adds.
 		Mutate: slices.Concat(
-			steps("NodeRestriction", nodeauth.Restrict), builtin, steps("MutatingAdmissionWebhook", configured.Mutate(builtin)),
-			[]step{ingress.Queue},
+			steps("NodeRestriction", nodeauth.Restrict), builtin,
+			[]step{configured.Mutate(builtin, with("MutatingAdmissionPolicy"), with("MutatingAdmissionWebhook")), ingress.Queue},
 		),
 		Validate: slices.Concat(
 			[]step{rbac.PreventEscalation, rbac.CheckSigner, ingress.Check, images.Warn},
+			steps("CertificateSubjectRestriction", rbac.CheckSubject),
 			steps("LimitRanger", limitrange.Check),
 			steps("PodSecurity", podsecurity.Check),
 			steps("ValidatingAdmissionPolicy", configured.CheckPolicies),

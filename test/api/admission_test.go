@@ -247,12 +247,6 @@ spec:
 		{"operations":["*"],"apiGroups":["*"],"apiVersions":["*"],"resources":["*"],"resourceNames":["web"]}]}}}`).want(200)
 	scale(0).want(200)
 	c.delete(deployments + "/web").want(200)
-
-	stored := c.post(registrations+"mutatingadmissionpolicies", `{metadata: {name: m},
-		spec: {reinvocationPolicy: Never, matchConstraints: {resourceRules: `+on("CREATE", "", "pods")+`},
-		mutations: [{patchType: ApplyConfiguration, applyConfiguration: {expression: "Object{spec: Object.spec{priority: 1}}"}},
-		{patchType: JSONPatch, jsonPatch: {expression: "[JSONPatch{op: 'remove', path: '/spec/priority'}]"}}]}}`).want(201)
-	wantText(t, stored.header.Get("Warning"), "does not act on it")
 }
 
 func TestSystemPriorityClassesStay(t *testing.T) {

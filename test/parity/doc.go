@@ -18,6 +18,8 @@
 // compares each reply and the watch events that follow it. The subjects in
 // testdata/sequences get many sequences, and the first manifest of every other kind a few.
 //
+// TestMutatingPolicies gives both sides the policies in testdata/mutating, and compares what becomes of writes.
+//
 // The scenarios in testdata/scenarios run real kubectl against the controllers, and
 // hold what it prints, and the sets, revisions and conditions that result, to
 // what upstream's gave.

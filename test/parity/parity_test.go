@@ -55,7 +55,8 @@ func (t *tally) add(same bool) {
 func (t tally) percent() float64 { return 100 * float64(t.same) / float64(max(t.all, 1)) }
 func (t tally) String() string   { return fmt.Sprintf("%d of %d (%.2f%%)", t.same, t.all, t.percent()) }
 
-func start(t *testing.T) *comparison {
+// start starts both sides. flags are for upstream.
+func start(t *testing.T, flags ...string) *comparison {
 	cluster, err := wherry.Start(t.Context(), wherry.Config{Controllers: []string{"none"}})
 	if err != nil {
 		t.Fatal(err)
@@ -79,7 +80,7 @@ func start(t *testing.T) *comparison {
 	}
 	if *live {
 		theirs, err := upstream.Start(t.Context(), upstream.Options{
-			Dir: t.TempDir(), APIServerFlags: []string{"--feature-gates=" + gates, "--enable-priority-and-fairness=false"},
+			Dir: t.TempDir(), APIServerFlags: append([]string{"--feature-gates=" + gates, "--enable-priority-and-fairness=false"}, flags...),
 		})
 		if err != nil {
 			t.Fatal(err)

@@ -122,6 +122,8 @@ func dropAssigned(obj map[string]any) {
 		}
 	case "CSINode":
 		delete(obj, "status") // always empty, and newer than 1.34
+	case "MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding":
+		delete(obj, "apiVersion") // 1.34 serves them in beta
 	case "ResourceQuota":
 		delete(obj, "status") // upstream leaves it to a controller, and none runs here
 	case "Service":

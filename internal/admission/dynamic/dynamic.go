@@ -1,5 +1,5 @@
 // Package dynamic is the admission that users configure: mutating and validating
-// webhooks, and ValidatingAdmissionPolicy.
+// webhooks and policies.
 //
 // A configuration holds from the moment that its write returns. The steps run
 // outside the write lock, so a slow webhook holds up only the writes that it matches.
@@ -8,6 +8,7 @@ package dynamic
 import (
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
@@ -26,6 +27,8 @@ const (
 	validatingConfigurations store.Table[*registrationv1.ValidatingWebhookConfiguration]   = "validatingwebhookconfigurations." + group
 	policies                 store.Table[*registrationv1.ValidatingAdmissionPolicy]        = "validatingadmissionpolicies." + group
 	bindings                 store.Table[*registrationv1.ValidatingAdmissionPolicyBinding] = "validatingadmissionpolicybindings." + group
+	mutators                 store.Table[*registrationv1.MutatingAdmissionPolicy]          = "mutatingadmissionpolicies." + group
+	mutatorBindings          store.Table[*registrationv1.MutatingAdmissionPolicyBinding]   = "mutatingadmissionpolicybindings." + group
 )
 
 // Admitter holds the steps of one cluster.
@@ -41,10 +44,13 @@ type configuration struct {
 	mutating, validating []*hook
 	policies             []*policy
 	bindings             map[string][]*binding // by policy
+	mutators             []*mutator
+	mutatorBindings      map[string][]*mutatorBinding
 
 	// What was made of each stored object, so that a change to one compiles no other again.
-	hooksOf  map[kinds.Object][]*hook
-	policyOf map[kinds.Object]*policy
+	hooksOf   map[kinds.Object][]*hook
+	policyOf  map[kinds.Object]*policy
+	mutatorOf map[kinds.Object]*mutator
 }
 
 // Follow returns an admitter that keeps to the stored configuration. Writes must not have begun.
@@ -59,16 +65,13 @@ func Follow(reg *registry.Registry, webhooks *webhook.Client, log *slog.Logger) 
 	return a
 }
 
-func configures(c *store.Change) bool {
-	switch c.Key.Resource {
-	case mutatingConfigurations.Resource(), validatingConfigurations.Resource(), policies.Resource(), bindings.Resource():
-		return true
-	}
-	return false
-}
+func configures(c *store.Change) bool { return strings.HasSuffix(c.Key.Resource, "."+group) }
 
 func (c *configuration) next(state store.Reader) *configuration {
-	n := &configuration{bindings: map[string][]*binding{}, hooksOf: map[kinds.Object][]*hook{}, policyOf: map[kinds.Object]*policy{}}
+	n := &configuration{
+		bindings: map[string][]*binding{}, mutatorBindings: map[string][]*mutatorBinding{},
+		hooksOf: map[kinds.Object][]*hook{}, policyOf: map[kinds.Object]*policy{}, mutatorOf: map[kinds.Object]*mutator{},
+	}
 	for obj := range mutatingConfigurations.List(state, "") {
 		n.mutating = append(n.mutating, reuseOrBuild(c.hooksOf, n.hooksOf, obj, mutatingHooks)...)
 	}
@@ -81,6 +84,15 @@ func (c *configuration) next(state store.Reader) *configuration {
 	for obj := range policies.List(state, "") {
 		if n.bindings[obj.Name] != nil {
 			n.policies = append(n.policies, reuseOrBuild(c.policyOf, n.policyOf, obj, newPolicy))
+		}
+	}
+	for obj := range mutatorBindings.List(state, "") {
+		name := obj.Spec.PolicyName
+		n.mutatorBindings[name] = append(n.mutatorBindings[name], &mutatorBinding{obj, newFilter(obj.Spec.MatchResources)})
+	}
+	for obj := range mutators.List(state, "") {
+		if n.mutatorBindings[obj.Name] != nil {
+			n.mutators = append(n.mutators, reuseOrBuild(c.mutatorOf, n.mutatorOf, obj, newMutator))
 		}
 	}
 	return n

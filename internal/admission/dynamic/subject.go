@@ -139,8 +139,8 @@ func (s *subject) show(obj kinds.Object, k *kinds.Kind) (_ runtime.Object, err e
 	return obj, nil
 }
 
-// replace makes the write's new object from a document: what show returned for k, as a webhook has edited it.
-func (s *subject) replace(shown runtime.Object, document []byte, k *kinds.Kind) error {
+// replace makes the write's new object from a document: what show returned for k, as a webhook or policy has edited it.
+func (s *subject) replace(shown runtime.Object, document []byte, k *kinds.Kind) (err error) {
 	obj := reflect.New(reflect.TypeOf(shown).Elem()).Interface().(kinds.Object)
 	if err := kjson.UnmarshalCaseSensitivePreserveInts(document, obj); err != nil {
 		return err
@@ -149,20 +149,21 @@ func (s *subject) replace(shown runtime.Object, document []byte, k *kinds.Kind) 
 		return fmt.Errorf("it turned a %s into a %s", want, got)
 	}
 	switch {
-	case s.isAction():
-		s.New = obj
-		return nil
 	case s.isScale():
 		s.New = s.New.DeepCopyObject().(kinds.Object)
 		return s.Kind.Scale.Set(s.New, obj.(*autoscalingv1.Scale).Spec.Replicas)
-	}
-	k.Default(obj)
-	obj, err := convert(obj, k, s.Kind)
-	if err == nil {
+	case !s.isAction():
+		k.Default(obj)
+		if obj, err = convert(obj, k, s.Kind); err != nil {
+			return err
+		}
 		s.Kind.Default(obj)
-		s.New = obj
 	}
-	return err
+	if !k.Custom() { // a built-in object is named only to be shown
+		obj.GetObjectKind().SetGroupVersionKind(s.New.GetObjectKind().GroupVersionKind())
+	}
+	s.New = obj
+	return nil
 }
 
 func convert(obj kinds.Object, from, to *kinds.Kind) (kinds.Object, error) {

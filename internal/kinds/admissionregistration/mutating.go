@@ -22,7 +22,6 @@ func mutatingPolicy() *kinds.Kind {
 			defaultResources(p.Spec.MatchConstraints)
 		},
 		Validate: check.Object(validateMutatingPolicy),
-		Warnings: check.IgnoredKind[policy]("MutatingAdmissionPolicy"),
 		Row: func(p policy, now time.Time) []any {
 			return []any{p.Name, int64(len(p.Spec.Mutations)), paramKindCell(p.Spec.ParamKind), table.Age(p, now)}
 		},
@@ -34,7 +33,9 @@ func validateMutatingPolicy(f check.Field, p *admissionv1.MutatingAdmissionPolic
 	scope := validateScope(f, &admissionv1.ValidatingAdmissionPolicySpec{
 		ParamKind: s.ParamKind, MatchConstraints: s.MatchConstraints, FailurePolicy: s.FailurePolicy,
 		MatchConditions: s.MatchConditions, Variables: s.Variables,
-	}, true)
+	})
+	scope.Patches = true
+	validateMutable(f.At("matchConstraints"), s.MatchConstraints)
 	check.RequiredOneOf(f.At("reinvocationPolicy"), s.ReinvocationPolicy,
 		admissionv1.IfNeededReinvocationPolicy, admissionv1.NeverReinvocationPolicy)
 	if len(s.Mutations) == 0 {
@@ -56,6 +57,15 @@ func validateMutatingPolicy(f check.Field, p *admissionv1.MutatingAdmissionPolic
 	}
 }
 
+// validateMutable refuses a rule for deletions, which have no object to mutate.
+func validateMutable(f check.Field, m *admissionv1.MatchResources) {
+	for _, rule := range ptr.Deref(m, admissionv1.MatchResources{}).ResourceRules {
+		for _, op := range rule.Operations {
+			check.OneOf(f.At("resourceRules.operations"), op, "*", "CONNECT", "CREATE", "UPDATE")
+		}
+	}
+}
+
 func mutatingBinding() *kinds.Kind {
 	type binding = *admissionv1.MutatingAdmissionPolicyBinding
 	return kinds.Declare(kinds.Declaration[binding, *admissionv1.MutatingAdmissionPolicyBindingList]{
@@ -66,8 +76,8 @@ func mutatingBinding() *kinds.Kind {
 			validateBound(f.At("spec"), &admissionv1.ValidatingAdmissionPolicyBindingSpec{
 				PolicyName: s.PolicyName, ParamRef: s.ParamRef, MatchResources: s.MatchResources,
 			})
+			validateMutable(f.At("spec.matchResources"), s.MatchResources)
 		}),
-		Warnings: check.IgnoredKind[binding]("MutatingAdmissionPolicyBinding"),
 		Row: func(b binding, now time.Time) []any {
 			return []any{b.Name, b.Spec.PolicyName, paramRefCell(b.Spec.ParamRef), table.Age(b, now)}
 		},

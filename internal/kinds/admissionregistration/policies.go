@@ -76,7 +76,7 @@ func validateMatchResources(f check.Field, m *admissionv1.MatchResources) {
 
 func validatePolicy(f check.Field, p *admissionv1.ValidatingAdmissionPolicy) {
 	f, s := f.At("spec"), &p.Spec
-	scope := validateScope(f, s, false)
+	scope := validateScope(f, s)
 	if len(s.Validations)+len(s.AuditAnnotations) == 0 {
 		f.At("validations").Required("validations or auditAnnotations must contain at least one item")
 		f.At("auditAnnotations").Required("validations or auditAnnotations must contain at least one item")
@@ -101,7 +101,7 @@ func validatePolicy(f check.Field, p *admissionv1.ValidatingAdmissionPolicy) {
 
 // validateScope checks what the two kinds of policy share: what they apply to, and
 // their variables. It returns the scope of their other expressions.
-func validateScope(f check.Field, s *admissionv1.ValidatingAdmissionPolicySpec, mutates bool) *expression.Scope {
+func validateScope(f check.Field, s *admissionv1.ValidatingAdmissionPolicySpec) *expression.Scope {
 	check.OptionalOneOf(f.At("failurePolicy"), s.FailurePolicy, admissionv1.Fail, admissionv1.Ignore)
 	if k := s.ParamKind; k != nil {
 		f.At("paramKind.apiVersion").Require(k.APIVersion, groupVersion)
@@ -117,7 +117,6 @@ func validateScope(f check.Field, s *admissionv1.ValidatingAdmissionPolicySpec, 
 	}
 	scope := &expression.Scope{Params: s.ParamKind != nil}
 	validateMatchConditions(f.At("matchConditions"), s.MatchConditions, scope)
-	scope.Patches = mutates
 	for f, v := range check.Each(f.At("variables"), s.Variables) {
 		f.At("name").Require(v.Name, content.IsCIdentifier)
 		if f := f.At("expression"); f.Present(strings.TrimSpace(v.Expression)) {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -45,14 +44,6 @@ func signingRequest() *kinds.Kind {
 		},
 		PrepareUpdate: func(r, old *request) { r.Spec = old.Spec },
 		Validate:      check.Object(validate),
-		Warnings: func(r *request) []string {
-			if strings.HasPrefix(r.Spec.SignerName, "kubernetes.io/") {
-				return []string{
-					"Wherry runs no signer for " + r.Spec.SignerName + ": the request is stored, and no certificate will be issued",
-				}
-			}
-			return nil
-		},
 		Status: &kinds.Status[*request]{
 			Prepare: prepareStatus, Validate: check.Update(validateSigning), Unowned: []string{"status.conditions"},
 		},
@@ -114,7 +105,7 @@ func stamp(r, old *request) {
 
 func validate(f check.Field, r *request) {
 	f, s := f.At("spec"), &r.Spec
-	if err := checkRequest(s.Request); err != nil {
+	if _, err := ParseRequest(s.Request); err != nil {
 		f.At("request").Invalid(s.Request, err.Error())
 	}
 	if len(s.Usages) == 0 {
@@ -139,16 +130,22 @@ func validate(f check.Field, r *request) {
 	}
 }
 
-func checkRequest(text []byte) error {
+// ParseRequest reads a spec.request, and checks that its key signed it.
+func ParseRequest(text []byte) (*x509.CertificateRequest, error) {
 	block, _ := pem.Decode(text)
 	if block == nil || block.Type != "CERTIFICATE REQUEST" {
-		return errors.New("PEM block type must be CERTIFICATE REQUEST")
+		return nil, errors.New("PEM block type must be CERTIFICATE REQUEST")
 	}
 	r, err := x509.ParseCertificateRequest(block.Bytes)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return r.CheckSignature()
+	return r, r.CheckSignature()
+}
+
+// AwaitsSigner reports whether a request is approved, and neither signed nor failed.
+func AwaitsSigner(r *request) bool {
+	return find(r, approved) != nil && find(r, denied) == nil && find(r, failed) == nil && len(r.Status.Certificate) == 0
 }
 
 func validateStatus(f check.Field, r, old *request) {
