@@ -34,7 +34,7 @@ func (p *Plane) bootstrap(ctx context.Context, running []controller.Controller) 
 			return err
 		}
 	}
-	objects := slices.Concat(p.standardObjects(), rbac.Defaults(), []kinds.Object{service})
+	objects := slices.Concat(p.standardObjects(), rbac.Defaults(), []kinds.Object{service, p.serviceCIDR()})
 	// The default StorageClass is made once, so that an administrator can remove it.
 	fresh := kinds.Namespaces.Get(p.Store.Pending(), "", metav1.NamespaceDefault) == nil
 	if fresh && slices.ContainsFunc(running, func(c controller.Controller) bool { return c.Name == volume.New().Name }) {

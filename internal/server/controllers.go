@@ -23,13 +23,14 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller/requests"
 	"github.com/wherry-k8s/wherry/internal/controller/restart"
 	"github.com/wherry-k8s/wherry/internal/controller/scheduler"
+	"github.com/wherry-k8s/wherry/internal/controller/signer"
 	"github.com/wherry-k8s/wherry/internal/controller/statefulset"
 	"github.com/wherry-k8s/wherry/internal/controller/token"
 	"github.com/wherry-k8s/wherry/internal/controller/volume"
 	"github.com/wherry-k8s/wherry/internal/server/custom"
 )
 
-// Controllers is the list of every controller. Listing them does no work, so their names can be had with nil arguments.
+// Controllers is the list of every controller that needs no Plane. Listing them does no work, so their names can be had with nil arguments.
 //
 // rootCA is the PEM bundle with which pods verify the API, sign makes the
 // tokens of service-account Secrets, and apiService is the Service that leads to the API.
@@ -68,4 +69,9 @@ func Controllers(rootCA []byte, sign token.Signer, apiService *corev1.Service) [
 		keepAPIService(apiService),
 		custom.Controller(),
 	}
+}
+
+// controllers lists the rest. For their names, an empty Plane will do.
+func (p *Plane) controllers() []controller.Controller {
+	return []controller.Controller{signer.New(p.Authority), keepServiceCIDR(p.serviceCIDR())}
 }

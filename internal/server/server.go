@@ -69,6 +69,7 @@ func (cfg Config) withDefaults() Config {
 
 // selectControllers returns those of the standard controllers and the extra ones that are to run.
 func (cfg Config) selectControllers(p *Plane, standard []controller.Controller) ([]controller.Controller, error) {
+	standard = append(standard, p.controllers()...)
 	if cfg.Extra != nil {
 		standard = append(standard, cfg.Extra(p)...)
 	}

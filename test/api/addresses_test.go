@@ -162,3 +162,19 @@ func TestAReservedPortIsNeverAssigned(t *testing.T) {
 	c.service("a", "type: NodePort, ports: [{name: a, port: 1}, {name: b, port: 2}]").want(201, `"nodePort":21`, `"nodePort":23`)
 	c.service("b", "type: NodePort, ports: [{port: 1}]").want(500, "range is full")
 }
+
+func TestTheDefaultServiceCIDRShowsTheRange(t *testing.T) {
+	const ranges = "/apis/networking.k8s.io/v1/servicecidrs"
+	dir := t.TempDir()
+	c := startSmall(t, dir)
+	c.get(ranges+"/kubernetes").want(200, `"cidrs":["10.0.0.0/29"]`, `"type":"Ready","status":"True"`)
+	c.delete(ranges + "/kubernetes").want(200)
+	c.settle()
+	c.get(ranges+"/kubernetes").want(200, `"type":"Ready","status":"True"`)
+	wantText(t, c.post(ranges, "{metadata: {name: more}, spec: {cidrs: [10.1.0.0/24]}}").want(201).header.Get("Warning"), "--service-cidr")
+	must(t, c.server.Close())
+
+	c = startWith(t, server.Config{DataDir: dir, ServiceCIDR: "10.0.0.0/24"})
+	c.get(ranges+"/kubernetes").want(200, `"cidrs":["10.0.0.0/24"]`, `"type":"Ready","status":"True"`)
+	c.get(ranges+"/more").want(200, "!Ready")
+}

@@ -39,6 +39,9 @@ func Fingerprint(publicKey []byte) string {
 	return hex.EncodeToString(sum[:16])
 }
 
+// IsKeyGroup reports whether a group makes its member a joined node. Only joining may issue one.
+func IsKeyGroup(group string) bool { return strings.HasPrefix(group, keyGroupPrefix) }
+
 // Identify returns the node that u is, if it is one.
 func Identify(u user.Info) (id Identity, isNode bool) {
 	id.Name, isNode = strings.CutPrefix(u.GetName(), userPrefix)

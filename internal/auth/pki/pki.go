@@ -1,6 +1,6 @@
 // Package pki is the cluster's certificate authority.
 //
-// Every certificate is valid from 1970, and the authority never expires, so that
+// Every certificate of its own is valid from 1970, and the authority never expires, so that
 // a host whose clock jumps, or that was off for years, needs only new leaves.
 package pki
 
@@ -85,7 +85,10 @@ func (a *Authority) Certificate() *x509.Certificate { return a.cert }
 
 // Sign returns, in PEM, a certificate for key with the subject, names and uses of template.
 func (a *Authority) Sign(template x509.Certificate, key crypto.PublicKey) ([]byte, error) {
-	template.NotBefore, template.KeyUsage = time.Unix(0, 0), x509.KeyUsageDigitalSignature
+	template.KeyUsage |= x509.KeyUsageDigitalSignature
+	if template.NotBefore.IsZero() || template.NotBefore.After(time.Now()) { // TLS goes by the machine's clock, and a test's may be ahead
+		template.NotBefore = time.Unix(0, 0)
+	}
 	if template.NotAfter.IsZero() {
 		template.NotAfter = a.now().Add(Lifetime)
 	}

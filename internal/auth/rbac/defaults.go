@@ -131,14 +131,18 @@ func Defaults() (objects []kinds.Object) {
 	}
 
 	// Admission holds controllers to the same rules against escalation as anyone.
-	aggregator := role("system:controller:clusterrole-aggregation-controller", rules(rule("escalate", rbacv1.GroupName, "clusterroles")))
-	objects = append(objects, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: defaultMeta(aggregator.Name),
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: aggregator.Name},
-		Subjects: []rbacv1.Subject{
-			{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: "clusterrole-aggregation-controller"},
-		},
-	})
+	forController := func(account string, r rbacv1.PolicyRule) {
+		name := role("system:controller:"+account, rules(r)).Name
+		objects = append(objects, &rbacv1.ClusterRoleBinding{
+			ObjectMeta: defaultMeta(name),
+			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: name},
+			Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: account}},
+		})
+	}
+	forController("clusterrole-aggregation-controller", rule("escalate", rbacv1.GroupName, "clusterroles"))
+	signing := rule("sign", "certificates.k8s.io", "signers")
+	signing.ResourceNames = []string{"kubernetes.io/*"}
+	forController("certificate-controller", signing)
 
 	reader := &rbacv1.Role{
 		ObjectMeta: defaultMeta("extension-apiserver-authentication-reader"),

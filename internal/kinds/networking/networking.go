@@ -61,6 +61,9 @@ func validateIPAddress(f check.Field, a *networkingv1.IPAddress) {
 	f.At("namespace").Optional(p.Namespace, check.PathSegment)
 }
 
+// DefaultServiceCIDR names the ServiceCIDR that shows the range of cluster IPs.
+const DefaultServiceCIDR = "kubernetes"
+
 func serviceCIDR() *kinds.Kind {
 	type ranges = *networkingv1.ServiceCIDR
 	return kinds.Declare(kinds.Declaration[ranges, *networkingv1.ServiceCIDRList]{
@@ -82,8 +85,13 @@ func serviceCIDR() *kinds.Kind {
 				validateServiceCIDR(f, c)
 			}
 		}),
-		Warnings: check.IgnoredKind[ranges]("ServiceCIDR"),
-		Status:   &kinds.Status[ranges]{},
+		Warnings: func(c ranges) []string {
+			if c.Name == DefaultServiceCIDR {
+				return nil
+			}
+			return []string{check.Ignored("A further ServiceCIDR") + ": cluster IPs come from --service-cidr alone"}
+		},
+		Status: &kinds.Status[ranges]{},
 		Row: func(c ranges, now time.Time) []any {
 			return []any{c.Name, strings.Join(c.Spec.CIDRs, ","), table.Age(c, now)}
 		},
