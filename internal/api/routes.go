@@ -17,6 +17,13 @@ func (c *Call) AuthorizeAs(verb string, resource schema.GroupResource, name stri
 	})
 }
 
+// AuthorizeIn is AuthorizeAs for a right to all of a resource in one namespace.
+func (c *Call) AuthorizeIn(namespace, verb string, resource schema.GroupResource) error {
+	return c.server.authorize(authorizer.AttributesRecord{
+		User: c.User, Verb: verb, ResourceRequest: true, APIGroup: resource.Group, Resource: resource.Resource, Namespace: namespace,
+	})
+}
+
 // ReadSmallBody reads the body of a Route that streams, within the time that any other request has for that.
 func (c *Call) ReadSmallBody(limit int64) ([]byte, error) {
 	defer c.liftDeadlines()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/base/version"
 	"github.com/wherry-k8s/wherry/internal/client/terminal"
+	"github.com/wherry-k8s/wherry/internal/datadir"
 )
 
 // The groups of commands in the help.
@@ -122,5 +123,5 @@ func defaultDataDir() string {
 	if home, err := os.UserHomeDir(); err == nil && os.Geteuid() != 0 {
 		return filepath.Join(home, ".local", "share", "wherry")
 	}
-	return "/var/lib/wherry"
+	return datadir.System
 }

@@ -17,6 +17,9 @@ import (
 // Dir is the path of a data directory, which need not exist.
 type Dir string
 
+// System is the data directory of a machine's own cluster.
+const System = "/var/lib/wherry"
+
 func (d Dir) join(parts ...string) string { return filepath.Join(string(d), filepath.Join(parts...)) }
 
 // Store is the file that holds a lone server's cluster. A running server has it locked.

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
+	"github.com/wherry-k8s/wherry/internal/base/logapi"
 	"github.com/wherry-k8s/wherry/internal/base/traffic"
 	"github.com/wherry-k8s/wherry/internal/names"
 )
@@ -37,6 +38,8 @@ type Agent interface {
 	// PodMetrics and NodeMetrics measure those of the objects that are the agent's.
 	PodMetrics(context.Context, []*corev1.Pod) []metricsv1beta1.PodMetrics
 	NodeMetrics(context.Context, []*corev1.Node) []metricsv1beta1.NodeMetrics
+	// LoggedRuns returns the runs in a namespace whose logs a real node has.
+	LoggedRuns(namespace string) []logapi.Run
 	// Images answers a call about the images of a real node. Only an upload has a body.
 	Images(ctx context.Context, call ImageCall, body io.Reader) (io.ReadCloser, error)
 	// Traffic returns the counts of the requests that the edge has served, if there is one.

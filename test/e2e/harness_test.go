@@ -41,7 +41,7 @@ func TestMain(m *testing.M) {
 	sandbox.Main()
 	var err error
 	if scratch, err = os.MkdirTemp("", "wherry-e2e-"); err == nil {
-		err = useLocalResolver()
+		err = errors.Join(useLocalResolver(), syscall.Mount("tmpfs", "/var/log", "tmpfs", 0, "size=1m,mode=755"))
 	}
 	code := 1
 	if err == nil {

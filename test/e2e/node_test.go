@@ -31,7 +31,7 @@ import (
 func TestNode(t *testing.T) {
 	c := startCluster(t)
 	c.loadTools()
-	runCases(t, c, slices.Concat(podCases, isolationCases, volumeCases, imageCases, accessCases))
+	runCases(t, c, slices.Concat(podCases, isolationCases, volumeCases, imageCases, accessCases, logCases))
 }
 
 func (c *cluster) loadTools() {

@@ -18,8 +18,10 @@ const (
 	// New lines are gathered for batchDelay, or until there are maxBatch, to be put in order.
 	batchDelay = 100 * time.Millisecond
 	maxBatch   = 1024
-	// retryPause separates attempts to regain the watch, or a log that has ended while its container has not.
-	retryPause = 2 * time.Second
+	// retryPause separates attempts to regain the watch or a log. For a log that keeps
+	// ending with nothing new, as a sleeping pod's does, it grows to maxPause.
+	retryPause = time.Second
+	maxPause   = 30 * time.Second
 )
 
 // A track is the runs of the containers that bear one name in pods of one name. It is read
@@ -29,9 +31,11 @@ type track struct {
 	// waiting holds the runs that have not been read to their ends, oldest first.
 	waiting []*run
 	read    cursor
-	// busy means that a request is under way, and resting that the next must await a change or a pause.
-	busy, resting bool
-	failing       bool
+	// busy means that a request is under way, and failing that the last one failed.
+	busy, failing bool
+	// The next request comes pause after the last began, or when the pod changes.
+	asked time.Time
+	pause time.Duration
 }
 
 type trackKey struct{ pod, container string }
@@ -101,7 +105,6 @@ func (r *reader) follow(ctx context.Context, runs []*run, each func(Line) error)
 			err = f.finish(ctx, o)
 		case <-retry.C:
 			for _, t := range f.tracks {
-				t.resting = false
 				f.resume(ctx, t)
 			}
 		case <-ctx.Done():
@@ -167,7 +170,6 @@ func (f *follower) notice(ctx context.Context, n podNews) {
 		}
 	}
 	for key, t := range f.tracks {
-		t.resting = t.resting && len(t.waiting) == 1 && !t.waiting[0].ended()
 		f.resume(ctx, t)
 		if len(t.waiting) == 0 && time.Since(t.read.time) > time.Hour {
 			delete(f.tracks, key)
@@ -183,15 +185,18 @@ func (f *follower) noticeRuns(pod *corev1.Pod) {
 		} else if run.ended() {
 			known.End, known.previous = run.End, run.previous
 		}
+		if t := f.tracks[trackKey{pod.Name, run.Container}]; t != nil {
+			t.pause = 0
+		}
 	}
 }
 
 // resume starts a track's next request, if one is due.
 func (f *follower) resume(ctx context.Context, t *track) {
-	if t.busy || t.resting || len(t.waiting) == 0 {
+	if t.busy || len(t.waiting) == 0 || time.Since(t.asked) < t.pause {
 		return
 	}
-	t.busy = true
+	t.busy, t.asked, t.pause = true, time.Now(), min(max(2*t.pause, retryPause), maxPause)
 	run := *t.waiting[0]
 	if t.read.covers(run.read) {
 		run.read = t.read
@@ -211,13 +216,14 @@ func (f *follower) resume(ctx context.Context, t *track) {
 func (f *follower) finish(ctx context.Context, o outcome) error {
 	t := f.tracks[trackKey{o.run.Pod.Name, o.run.Container}]
 	wasFailing := t.failing
+	if t.read != o.run.read {
+		t.pause = min(t.pause, retryPause)
+	}
 	t.read, t.busy, t.failing = o.run.read, false, o.err != nil
 	// The node of a pod that is gone may never be back, and must not hold up the pod's successor.
 	abandoned := wasFailing && len(t.waiting) > 1
 	if o.run.ended() && (o.err == nil || abandoned) {
-		t.waiting, t.failing = t.waiting[1:], false
-	} else {
-		t.resting = o.err != nil || !t.waiting[0].ended()
+		t.waiting, t.failing, t.pause = t.waiting[1:], false, 0
 	}
 	f.resume(ctx, t)
 	if wasFailing {

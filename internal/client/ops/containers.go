@@ -12,6 +12,8 @@ import (
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
+const oomKilled = "OOMKilled"
+
 func (s *state) containerObstacle(pod *corev1.Pod, c *corev1.ContainerStatus) *Obstacle {
 	all := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	i := slices.IndexFunc(all, func(spec corev1.Container) bool { return spec.Name == c.Name })
@@ -48,7 +50,7 @@ func (s *state) containerObstacle(pod *corev1.Pod, c *corev1.ContainerStatus) *O
 	case exit != nil && (!objects.EndedByNode(exit) || pod.Status.Phase == corev1.PodFailed):
 		o := crashObstacle(spec, exit)
 		// Being killed for a failed probe looks like an exit on request, or by a signal.
-		if exit.Reason != "OOMKilled" && (exit.ExitCode == 0 || exit.ExitCode > 128 || exit.ExitCode == 2) {
+		if exit.Reason != oomKilled && (exit.ExitCode == 0 || exit.ExitCode > 128 || exit.ExitCode == 2) {
 			if why := about("Liveness probe"); why != "" {
 				o = probeObstacle(spec, "liveness", spec.LivenessProbe, why)
 			} else if why := about("Startup probe"); why != "" {
@@ -92,7 +94,7 @@ func crashObstacle(spec *corev1.Container, exit *corev1.ContainerStateTerminated
 		Remedy: "fix the program or its configuration",
 	}
 	switch {
-	case exit.Reason == "OOMKilled":
+	case exit.Reason == oomKilled:
 		o.Cause, o.Remedy = o.Cause+": it ran out of memory", "raise its memory limit, or use less"
 		if limit := spec.Resources.Limits.Memory(); !limit.IsZero() {
 			o.Cause += fmt.Sprintf(" (limit %s)", limit)

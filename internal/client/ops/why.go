@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -21,6 +22,8 @@ import (
 
 const (
 	logLines = 10
+	// maxQuoted bounds what is quoted of a log, in bytes.
+	maxQuoted = 16 << 10
 	// maxListed bounds a list of nodes or of objects in a message.
 	maxListed = 20
 	// detailTimeout bounds the search for details, which a lost node would hold up.
@@ -63,7 +66,7 @@ func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, e
 	case r.kind.is("networking.k8s.io", "Ingress"):
 		return c.whyIngress(ctx, as[networkingv1.Ingress](obj))
 	case r.kind.is("batch", "CronJob"):
-		return c.whyCronJob(ctx, obj)
+		return c.whyCronJob(ctx, r, as[batchv1.CronJob](obj))
 	case r.kind.is("", "PersistentVolumeClaim"):
 		return c.whyPVC(ctx, as[corev1.PersistentVolumeClaim](obj))
 	case r.kind.is("autoscaling", "HorizontalPodAutoscaler"):
@@ -113,6 +116,8 @@ func (c *Client) detail(ctx context.Context, s *state, o *Obstacle) *Obstacle {
 		o.Details = append(c.unboundPVCs(ctx, o.pod), c.nodeLacks(ctx, o.pod)...)
 	case o.crashes > 0 || o.showLog:
 		o.Details = c.logTail(ctx, o.pod, o.container)
+	case o.Reason == jobFailed:
+		c.quoteKeptLog(ctx, o, s.ref, &s.Spec.Template.Spec, s.CreationTimestamp.Time)
 	}
 	s.blameShortage(o)
 	return o
@@ -150,9 +155,9 @@ func (s *state) workloadObstacle() *Obstacle {
 	case s.Spec.Paused:
 		return &Obstacle{Reason: "Paused", Cause: "its rollout is paused", Remedy: "kubectl rollout resume " + s.ref.String()}
 	case s.Spec.Suspend:
-		return &Obstacle{Reason: "Paused", Cause: "it is suspended", Remedy: "set spec.suspend to false"}
+		return suspended()
 	case failure.Status == "True":
-		return &Obstacle{Reason: "JobFailed", Cause: failure.Message, Remedy: "fix the cause, then delete the Job and create it again"}
+		return failedJobObstacle(failure)
 	case refusal != "":
 		return controllerRefused(refusal)
 	case !s.observed():
@@ -171,18 +176,29 @@ func (c *Client) logTail(ctx context.Context, pod *corev1.Pod, container *corev1
 	restarted := container.State.Terminated == nil && container.LastTerminationState.Terminated != nil
 	for _, previous := range []bool{restarted, !restarted} {
 		options := &corev1.PodLogOptions{
-			Container: container.Name, Previous: previous, TailLines: new(int64(logLines)), LimitBytes: new(int64(16 << 10)),
+			Container: container.Name, Previous: previous, TailLines: new(int64(logLines)), LimitBytes: new(int64(maxQuoted)),
 		}
 		log, err := c.core.Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
 		if err == nil && len(log) > 0 {
-			lines := []string{fmt.Sprintf("the last lines of its log, in pod %s:", pod.Name)}
-			for line := range strings.Lines(string(log)) {
-				lines = append(lines, "| "+strings.TrimRight(line, "\r\n"))
-			}
-			return lines
+			return quoteLog(pod.Name, slices.Collect(strings.Lines(string(log))))
 		}
 	}
-	return []string{fmt.Sprintf("in pod %s, which has no log to show", pod.Name)}
+	return quoteLog(pod.Name, nil)
+}
+
+func quoteLog(pod string, log []string) []string {
+	if len(log) == 0 {
+		return []string{fmt.Sprintf("in pod %s, which has no log to show", pod)}
+	}
+	lines := []string{fmt.Sprintf("the last lines of its log, in pod %s:", pod)}
+	for _, line := range log {
+		lines = append(lines, "| "+strings.TrimRight(line[:min(len(line), maxQuoted)], "\r\n"))
+	}
+	return lines
+}
+
+func suspended() *Obstacle {
+	return &Obstacle{Reason: "Paused", Cause: "it is suspended", Remedy: "set spec.suspend to false"}
 }
 
 // nodeLacks says what each node lacks for a pod, if the user may see the nodes.
@@ -231,34 +247,6 @@ func (c *Client) nodeLacks(ctx context.Context, pod *corev1.Pod) (lines []string
 		lines = append(lines, "and "+count(more, "more node"))
 	}
 	return lines
-}
-
-// whyCronJob answers for the latest Job.
-func (c *Client) whyCronJob(ctx context.Context, cron *object) (string, *Obstacle, error) {
-	jobs := builtin("batch", "Job")
-	list, err := c.api(jobs, cron.GetNamespace()).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return "", nil, err
-	}
-	owned := slices.DeleteFunc(list.Items, func(job object) bool { return !metav1.IsControlledBy(&job, cron) })
-	if s := (&state{workload: as[workload](cron)}); s.Spec.Suspend {
-		return "", s.workloadObstacle(), nil
-	}
-	if len(owned) == 0 {
-		return "it has no Job yet", c.whyNoJob(ctx, cron), nil
-	}
-	last := slices.MaxFunc(owned, func(a, b object) int { return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time) })
-	summary, o, err := c.why(ctx, ref{jobs, cron.GetNamespace(), last.GetName()})
-	return strings.Replace(summary, "it", kindAndName(&last), 1), o, err
-}
-
-func (c *Client) whyNoJob(ctx context.Context, cron *object) *Obstacle {
-	refusals := metav1.ListOptions{FieldSelector: "reason=FailedCreate,involvedObject.uid=" + string(cron.GetUID())}
-	events, err := c.core.Events(cron.GetNamespace()).List(ctx, refusals)
-	if err == nil && len(events.Items) > 0 {
-		return controllerRefused(events.Items[len(events.Items)-1].Message)
-	}
-	return &Obstacle{Reason: unknown, Cause: "a CronJob is judged by its latest Job", Remedy: "ask again once it has run"}
 }
 
 func (c *Client) unboundPVCs(ctx context.Context, pod *corev1.Pod) (lines []string) {

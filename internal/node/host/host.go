@@ -68,8 +68,9 @@ func Open(cfg Config) (nodes runtime.Nodes, err error) {
 		return nodes, err
 	}
 	own := oci.Config{
-		Dir: dir.Node(), VolumeDir: dir.Volumes(),
-		Log: cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
+		Dir: dir.Node(), VolumeDir: dir.Volumes(), Cluster: cfg.Store, Clock: cfg.Clock,
+		ShipLogs: filepath.Clean(cfg.DataDir) == datadir.System, // Only one cluster on a machine has that.
+		Log:      cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 	}
 	prepareControllers(cgroupMount, own.Log)
 	if own.Program, err = oci.FindProgram(); err != nil {
@@ -85,7 +86,7 @@ func Open(cfg Config) (nodes runtime.Nodes, err error) {
 	if d.Name, d.PodRange, err = cfg.identity(); err != nil {
 		return nodes, err
 	}
-	own.Memory = d.Capacity.Memory().Value()
+	own.Memory, own.Disk = d.Capacity.Memory().Value(), d.Capacity.StorageEphemeral().Value()
 	if own.Reserve, d.Allocatable, err = divide(d.Capacity, cfg.Reserve); err != nil {
 		return nodes, err
 	}
@@ -186,7 +187,7 @@ func Reset(dataDir string) error {
 	if err := network.Reset(string(dir)); err != nil {
 		return err
 	}
-	if err := errors.Join(process.Reset(dir.Node()), oci.Reset(dir.Node())); err != nil {
+	if err := errors.Join(process.Reset(dir.Node()), oci.Reset(dir.Node()), oci.StopShipping(dir.Node())); err != nil {
 		return err
 	}
 	entries, _ := os.ReadDir(volumeRoot)

@@ -126,7 +126,10 @@ func (r *Runtime) StartContainer(ctx context.Context, spec *corev1.Pod, config r
 	if err := r.launch(b.container, b.build); err != nil {
 		return err
 	}
-	return volumes.RemoveAll(p.runDir(config.Run.Container, config.Run.Attempt-2)) // the one before has the previous log
+	r.ship(b.container)
+	old := p.runDir(config.Run.Container, config.Run.Attempt-2) // the one before has the previous log
+	r.keepLog(p, old)
+	return volumes.RemoveAll(old)
 }
 
 // launch starts a container, given a function that fills its directory and its record.
@@ -184,6 +187,7 @@ func (r *Runtime) discard(c *container) error {
 	if c.continues {
 		return r.emptyButForLog(c)
 	}
+	r.shipping.withdraw(c.dir)
 	if err := r.clear(c); err != nil {
 		return err
 	}

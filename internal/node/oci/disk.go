@@ -41,6 +41,9 @@ func (r *Runtime) Disk() (level runtime.Level, written int64) {
 	if err != nil {
 		return level, 0
 	}
+	if r.spareForLogs() < 0 {
+		r.kept.Nudge()
+	}
 	path, size := r.reserveFile()
 	if info, err := os.Stat(path); (err != nil || info.Size() == 0) && free > r.cfg.Reserve.Disk+2*size {
 		if f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600); err == nil {
@@ -61,6 +64,7 @@ func (r *Runtime) SpendReserve() {
 
 // FreeDisk implements runtime.Limiter.
 func (r *Runtime) FreeDisk() {
+	r.kept.Trim()
 	r.cfg.Images.Collect()
 	if r.diskShort() && r.cfg.Images.HasPushed() {
 		ctx, cancel := context.WithTimeout(r.ctx, pruneTimeout)
@@ -77,6 +81,7 @@ func (r *Runtime) FreeDisk() {
 	r.mu.Unlock()
 	for _, p := range ended {
 		for _, dir := range p.runDirs() {
+			r.shipping.withdraw(dir)
 			for _, n := range supervisor.Segments(dir) {
 				_ = os.Remove(supervisor.SegmentPath(dir, n)) // the pod may have been removed meanwhile
 			}
@@ -114,10 +119,7 @@ func (r *Runtime) PodDisk(ctx context.Context, uid types.UID) (use runtime.DiskU
 	}
 	for _, dir := range p.runDirs() {
 		name, _, _ := strings.Cut(filepath.Base(dir), ".")
-		size := measure(ctx, unix.AT_FDCWD, filepath.Join(dir, "upper"), data.Dev, 0)
-		for _, n := range supervisor.Segments(dir) {
-			size += measure(ctx, unix.AT_FDCWD, supervisor.SegmentPath(dir, n), data.Dev, 0)
-		}
+		size := measure(ctx, unix.AT_FDCWD, filepath.Join(dir, "upper"), data.Dev, 0) + supervisor.LogSize(dir)
 		use.Containers[name] += size
 		use.Total += size
 	}

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -24,17 +25,15 @@ const logBuffer = 64 << 10
 
 // Logs implements runtime.Runtime.
 func (r *Runtime) Logs(ctx context.Context, uid types.UID, q runtime.LogQuery, out runtime.LogSink) error {
-	r.mu.Lock()
-	p := r.pods[uid]
-	var dir string
-	if p != nil {
-		dir = p.runDir(q.Container, q.Attempt)
-	}
-	c := r.running[dir]
-	r.mu.Unlock()
-	if _, err := os.Stat(dir); err != nil {
+	opened, _ := r.openLog(uid, q.Container, q.Attempt)
+	if opened == nil {
 		return errors.New("the node no longer has them")
 	}
+	defer opened.Close()
+	r.mu.Lock()
+	c := r.running[opened.Name()]
+	r.mu.Unlock()
+	dir := fmt.Sprint("/proc/self/fd/", opened.Fd()) // which stays true if the log is moved among the kept ones
 	if !q.Follow || c == nil {
 		return copyLog(ctx, dir, q.Tail, nil, out)
 	}

@@ -11,6 +11,9 @@
 //	pods/UID/volumes/NAME/        an emptyDir
 //	pods/UID/containers/NAME.N/   run N of a container: bundle, log and run.json
 //	pods/UID/asleep.json          the ports of a pod that sleeps
+//	pods/UID/pod.json             whose its logs are
+//	logs/kept/                    the logs of runs that are gone
+//	logs/pods/, logs/containers/  links to the other logs, for log shippers
 //	reserve                       room on the disk, which is given up when that is full
 package oci
 
@@ -33,12 +36,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/base/atomicfile"
+	"github.com/wherry-k8s/wherry/internal/base/clock"
 	"github.com/wherry-k8s/wherry/internal/node/images"
+	"github.com/wherry-k8s/wherry/internal/node/keptlogs"
 	"github.com/wherry-k8s/wherry/internal/node/network"
 	"github.com/wherry-k8s/wherry/internal/node/oci/supervisor"
 	"github.com/wherry-k8s/wherry/internal/node/probe"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
 	"github.com/wherry-k8s/wherry/internal/node/volumes"
+	"github.com/wherry-k8s/wherry/internal/store"
 )
 
 // Config configures a Runtime.
@@ -53,8 +59,13 @@ type Config struct {
 	Network *network.Network
 	// PruneImages has the cluster remove the pushed images that nothing needs.
 	PruneImages func(context.Context) error
-	// Memory is the machine's, in bytes.
-	Memory int64
+	// Memory is the machine's, and Disk the size of Dir's file system, in bytes.
+	Memory, Disk int64
+	// Cluster has the namespaces, which kept logs go with.
+	Cluster *store.Store
+	Clock   *clock.Clock
+	// ShipLogs lays the logs out in /var/log from the start, and not only once a pod mounts that.
+	ShipLogs bool
 	// Reserve has its Memory and Disk set.
 	Reserve runtime.Reserve
 	Log     *slog.Logger
@@ -89,6 +100,8 @@ type Runtime struct {
 
 	defaultProfile defaultProfile
 	limits         limits
+	kept           *keptlogs.Store
+	shipping       shipping
 
 	seeding sync.Mutex // held while a volume is filled from an image
 
@@ -108,6 +121,7 @@ type pod struct {
 	uid     types.UID
 	dir     string
 	sandbox sandboxRecord
+	origin  *origin // nil if it is unknown
 	// stopped means that the sandbox was taken down on purpose, and no other will follow.
 	stopped bool
 	// containers holds the latest run of each, by name.
@@ -138,6 +152,7 @@ func New(cfg Config) (*Runtime, error) {
 		starting: make(chan struct{}, 2*goruntime.NumCPU()+2), archiving: make(chan struct{}, 1),
 		pods: map[types.UID]*pod{}, running: map[string]*container{}, wanting: map[types.UID]bool{},
 	}
+	r.kept, r.shipping = r.newKeptLogs(), shipping{dir: filepath.Join(cfg.Dir, "logs"), runs: map[string]shippedRun{}}
 	r.ctx, r.close = context.WithCancel(context.Background())
 	return r, nil
 }
@@ -170,12 +185,12 @@ func Reset(dir string) error {
 func (r *Runtime) Capabilities() runtime.Capabilities {
 	return runtime.Capabilities{
 		Processes: true, Prober: probe.Prober{Executor: r, Unnoticed: r.cfg.Network.Prober()},
-		Executor: r, Drainer: r, Meter: r, Mounter: r, Limiter: r, Halter: r, Sleeper: r, Archiver: r,
+		Executor: r, Drainer: r, Meter: r, Mounter: r, Limiter: r, Halter: r, Sleeper: r, Archiver: r, LogKeeper: r,
 	}
 }
 
 // Recover implements runtime.Runtime.
-func (r *Runtime) Recover(_ []*corev1.Pod, changed func(types.UID)) ([]types.UID, error) {
+func (r *Runtime) Recover(pods []*corev1.Pod, changed func(types.UID)) ([]types.UID, error) {
 	r.changed = changed
 	r.limitPods()
 	r.cgroups.thawAll()
@@ -200,6 +215,7 @@ func (r *Runtime) Recover(_ []*corev1.Pod, changed func(types.UID)) ([]types.UID
 				r.cfg.Log.Warn("cannot clear what is left of a sandbox", "pod", p.uid, "error", err)
 			}
 		}
+		_ = readJSON(p.originFile(), &p.origin) // An earlier version wrote none.
 		r.recoverContainers(p)
 		shutting.Go(func() {
 			if err := r.resumeSleep(p, r.sandboxOf(p)); err != nil {
@@ -208,6 +224,7 @@ func (r *Runtime) Recover(_ []*corev1.Pod, changed func(types.UID)) ([]types.UID
 			}
 		})
 	}
+	r.recoverLogs(pods)
 	if err := r.watchImages(); err != nil {
 		return nil, err
 	}
@@ -262,6 +279,9 @@ func (r *Runtime) Remove(uid types.UID) error {
 	p := r.pod(uid)
 	if err := r.StopSandbox(uid); err != nil {
 		return err
+	}
+	for _, dir := range p.runDirs() {
+		r.keepLog(p, dir)
 	}
 	if err := errors.Join(volumes.RemoveAll(p.dir), r.cfg.Images.Release(string(uid))); err != nil {
 		return err

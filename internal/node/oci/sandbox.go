@@ -44,6 +44,9 @@ func (r *Runtime) MountVolumes(spec *corev1.Pod, wanted []runtime.Volume) error 
 	sources := map[string]volumes.Source{}
 	var errs []error
 	for _, v := range wanted {
+		if isMachineLogs(v.HostPath) {
+			r.beginShipping()
+		}
 		if src, err := places.SetUp(spec, v); err != nil {
 			errs = append(errs, fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", v.Name, err))
 		} else {
@@ -61,6 +64,7 @@ func (r *Runtime) MountVolumes(spec *corev1.Pod, wanted []runtime.Volume) error 
 // StartSandbox implements runtime.Runtime.
 func (r *Runtime) StartSandbox(_ context.Context, spec *corev1.Pod) (err error) {
 	p := r.pod(spec.UID)
+	r.recordOrigin(p, spec)
 	record := r.sandboxOf(p)
 	name, err := hostname(spec)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wherry-k8s/wherry/internal/base/logapi"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 	"github.com/wherry-k8s/wherry/internal/store"
@@ -86,6 +87,9 @@ func (t *tunnels) serve(ctx context.Context, mirror *store.Store, pods nodeapi.A
 		_ = json.NewEncoder(w).Encode(pods.Traffic(r.Context()))
 	})
 	mux.Handle("POST "+nodeapi.DialPath, serveDial(ctx, pods))
+	mux.HandleFunc(logapi.RunsPath, func(w http.ResponseWriter, r *http.Request) {
+		_ = json.NewEncoder(w).Encode(pods.LoggedRuns(r.URL.Query().Get("namespace")))
+	})
 	mux.Handle("POST "+nodeapi.ImagesPath, serveImages(pods))
 	web := &http.Server{
 		Handler:           mux,

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/base/archive"
+	"github.com/wherry-k8s/wherry/internal/base/logapi"
 )
 
 // Capabilities is what a runtime can do besides starting and stopping containers.
@@ -38,6 +39,8 @@ type Capabilities struct {
 	Sleeper Sleeper
 	// Without an Archiver, the node has no part in a backup.
 	Archiver Archiver
+	// Without a LogKeeper, a pod's logs go with it.
+	LogKeeper LogKeeper
 }
 
 // A Target is the container that a probe or a hook is aimed at.
@@ -94,6 +97,15 @@ type Mounter interface {
 	MountVolumes(pod *corev1.Pod, volumes []Volume) error
 	// RemoveDirectory erases a provisioned volume, given its path.
 	RemoveDirectory(path string) error
+}
+
+// LogKeeper keeps logs past their runs and pods, for Runtime.Logs to read. A namespace's
+// name means the one that has it now.
+type LogKeeper interface {
+	// LoggedRuns returns the runs in a namespace whose logs it has, those of present pods too.
+	LoggedRuns(namespace string) []logapi.Run
+	// HasLog reports whether one of those has a run's pod name, pod UID, container and attempt.
+	HasLog(namespace string, run logapi.Run) bool
 }
 
 // Archiver saves and restores a node's files.

@@ -28,7 +28,7 @@ type Limiter interface {
 	Disk() (level Level, written int64)
 	// PodDisk reads every directory of a pod, and so is slow.
 	PodDisk(ctx context.Context, pod types.UID) DiskUse
-	// FreeDisk removes unused images and then, if the disk is still short, the logs of pods that have ended.
+	// FreeDisk removes kept logs and unused images and then, if the disk is still short, the logs of pods that have ended.
 	FreeDisk()
 	// SpendReserve gives up room that was set aside, if the disk is full. Disk takes it back when it can.
 	SpendReserve()

@@ -18,6 +18,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 	"k8s.io/utils/ptr"
 
+	"github.com/wherry-k8s/wherry/internal/base/logapi"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
@@ -26,7 +27,7 @@ import (
 const logTime = "2006-01-02T15:04:05.000000000Z07:00"
 
 func (n *Node) serveLogs(w http.ResponseWriter, req *http.Request, pod *corev1.Pod) error {
-	opts, err := logOptions(req, pod)
+	opts, err := logOptions(req, pod.Name)
 	if err != nil {
 		return err
 	}
@@ -38,6 +39,11 @@ func (n *Node) serveLogs(w http.ResponseWriter, req *http.Request, pod *corev1.P
 	if err != nil {
 		return err
 	}
+	n.copyLog(w, req, logapi.Run{Pod: logapi.Pod{UID: pod.UID}, Container: name, Attempt: attempt}, opts)
+	return nil
+}
+
+func (n *Node) copyLog(w http.ResponseWriter, req *http.Request, run logapi.Run, opts *corev1.PodLogOptions) {
 	out := &logFormatter{timestamps: opts.Timestamps, room: ptr.Deref(opts.LimitBytes, math.MaxInt64)}
 	if opts.SinceSeconds != nil {
 		out.since = n.Clock.Now().Add(-time.Duration(min(*opts.SinceSeconds, math.MaxInt32)) * time.Second)
@@ -54,11 +60,11 @@ func (n *Node) serveLogs(w http.ResponseWriter, req *http.Request, pod *corev1.P
 		out.w, out.flush = bufio.NewWriter(w), http.NewResponseController(w).Flush
 	}
 	defer out.Flush()
-	query := runtime.LogQuery{Container: name, Attempt: attempt, Tail: ptr.Deref(opts.TailLines, -1), Follow: opts.Follow}
-	if err := n.Runtime.Logs(req.Context(), pod.UID, query, out); err != nil && !errors.Is(err, errLogLimit) && req.Context().Err() == nil {
+	query := runtime.LogQuery{Container: run.Container, Attempt: run.Attempt, Tail: ptr.Deref(opts.TailLines, -1), Follow: opts.Follow}
+	err := n.Runtime.Logs(req.Context(), run.Pod.UID, query, out)
+	if err != nil && !errors.Is(err, errLogLimit) && req.Context().Err() == nil {
 		_, _ = out.w.WriteString("unable to retrieve container logs: " + err.Error() + "\n")
 	}
-	return nil
 }
 
 // logSocket returns a writer to the WebSocket that req asks for, and a function that closes it.
@@ -74,7 +80,7 @@ func logSocket(w http.ResponseWriter, req *http.Request) (socket io.Writer, done
 	}
 }
 
-func logOptions(req *http.Request, pod *corev1.Pod) (*corev1.PodLogOptions, error) {
+func logOptions(req *http.Request, pod string) (*corev1.PodLogOptions, error) {
 	query := req.URL.Query()
 	o := &corev1.PodLogOptions{
 		Container: query.Get("container"),
@@ -107,7 +113,7 @@ func logOptions(req *http.Request, pod *corev1.Pod) (*corev1.PodLogOptions, erro
 		}
 	}
 	if malformed == nil && invalid != nil {
-		return nil, apierrors.NewInvalid(schema.GroupKind{Kind: "PodLogOptions"}, pod.Name, invalid)
+		return nil, apierrors.NewInvalid(schema.GroupKind{Kind: "PodLogOptions"}, pod, invalid)
 	}
 	return o, malformed
 }

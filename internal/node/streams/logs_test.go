@@ -5,7 +5,6 @@ import (
 	"net/url"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 )
@@ -15,7 +14,7 @@ func FuzzLogOptions(f *testing.F) {
 	f.Add("tailLines=0&limitBytes=1&sinceSeconds=1&follow")
 	f.Add("sinceTime=2026-01-02T03:04:05Z&sinceSeconds=-1&tailLines=x")
 	f.Fuzz(func(t *testing.T, query string) {
-		switch o, err := logOptions(&http.Request{URL: &url.URL{RawQuery: query}}, &corev1.Pod{}); {
+		switch o, err := logOptions(&http.Request{URL: &url.URL{RawQuery: query}}, "p"); {
 		case apierrors.IsBadRequest(err), apierrors.IsInvalid(err):
 		case err != nil:
 			t.Errorf("%q: %v", query, err)

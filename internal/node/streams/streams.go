@@ -43,6 +43,8 @@ func Handler(s *store.Store, n *Node) http.Handler {
 			pod := kinds.Pods.Get(s.Durable(), req.PathValue("namespace"), req.PathValue("name"))
 			var err error
 			switch {
+			case subresource == "log" && n.asksForRun(req):
+				err = n.serveRunLog(w, req, pod)
 			case pod == nil:
 				err = apierrors.NewNotFound(corev1.Resource("pods"), req.PathValue("name"))
 			case pod.Spec.NodeName == "" && subresource == "log":

@@ -36,10 +36,8 @@ func (h *Hub) Streams() []api.Endpoint {
 						return err
 					}
 				}
-				state := r.Store.Durable()
-				pod := kinds.Pods.Get(state, c.Namespace, c.Info.Name)
-				if pod != nil && joined(kinds.Nodes.Get(state, "", pod.Spec.NodeName)) {
-					return h.proxy(c, pod.Spec.NodeName)
+				if node := h.nodeForStream(c); joined(node) {
+					return h.proxy(c, node.Name)
 				}
 				if local := h.Local(); local != nil {
 					local.ServeHTTP(c.Writer, c.Request)

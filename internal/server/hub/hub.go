@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
 	"github.com/wherry-k8s/wherry/internal/auth/pki"
 	"github.com/wherry-k8s/wherry/internal/auth/tokens"
+	"github.com/wherry-k8s/wherry/internal/base/logapi"
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -70,7 +71,7 @@ func New(cfg Config) *Hub {
 	return &Hub{cfg: cfg, store: cfg.Registry.Store, attached: make(chan struct{}), links: map[string]*link{}, linked: make(chan struct{})}
 }
 
-// Routes returns the routes of package nodeapi.
+// Routes returns the routes of packages nodeapi and logapi.
 func (h *Hub) Routes() map[string]api.Route {
 	return map[string]api.Route{
 		"GET " + nodeapi.AuthorityPath:  {Serve: h.serveAuthority},
@@ -84,6 +85,7 @@ func (h *Hub) Routes() map[string]api.Route {
 		"POST " + nodeapi.AnswerPath:    {Serve: h.forNodes(h.serveAnswer), Streams: true},
 		"GET " + nodeapi.ContentPath:    {Serve: h.forNodes(h.serveContent), Streams: true},
 		"POST " + nodeapi.PrunePath:     {Serve: h.forNodes(h.servePrune)},
+		"GET " + logapi.RunsPath:        {Serve: h.serveLoggedRuns},
 	}
 }
 

@@ -107,6 +107,8 @@ func gather[T store.Object, M any, PM interface {
 	return items
 }
 
+var errNoSuchPath = errors.New("its agent is of an earlier version")
+
 func (h *Hub) fetch(ctx context.Context, name, path string, into any) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+name+path, nil)
 	if err != nil {
@@ -117,5 +119,8 @@ func (h *Hub) fetch(ctx context.Context, name, path string, into any) error {
 		return err
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNotFound {
+		return errNoSuchPath
+	}
 	return json.NewDecoder(io.LimitReader(resp.Body, maxMetricsBytes)).Decode(into)
 }

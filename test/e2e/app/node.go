@@ -161,6 +161,14 @@ func runFiles(command string, args []string) error {
 		names, err := filepath.Glob(args[0])
 		fmt.Println(strings.Join(names, " "))
 		return err
+	case "tails": // the last line of each file that matches a pattern
+		names, err := filepath.Glob(args[0])
+		for _, name := range names {
+			data, err := os.ReadFile(name)
+			lines := strings.Split(strings.TrimSpace(string(data)), "\n")
+			fmt.Println(name, lines[len(lines)-1], err)
+		}
+		return err
 	case "mode":
 		info, err := os.Stat(args[0])
 		if err == nil {

@@ -76,6 +76,16 @@ func Segments(dir string) []int {
 // SegmentPath returns the path of a log file.
 func SegmentPath(dir string, n int) string { return path.Join(dir, strconv.Itoa(n)+".log") }
 
+// LogSize returns the bytes in the log files in dir.
+func LogSize(dir string) (size int64) {
+	for _, n := range Segments(dir) {
+		if info, err := os.Stat(SegmentPath(dir, n)); err == nil {
+			size += info.Size()
+		}
+	}
+	return size
+}
+
 // logWriter appends to a container's log. When the disk is full it drops
 // output rather than stall the container.
 type logWriter struct {
