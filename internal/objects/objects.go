@@ -66,3 +66,14 @@ func NodeReady(node *corev1.Node) bool {
 	c := NodeCondition(node, corev1.NodeReady)
 	return c != nil && c.Status == corev1.ConditionTrue
 }
+
+// ClaimOf returns the name of the PersistentVolumeClaim behind one of a pod's volumes, or "".
+func ClaimOf(pod *corev1.Pod, v *corev1.Volume) string {
+	switch {
+	case v.PersistentVolumeClaim != nil:
+		return v.PersistentVolumeClaim.ClaimName
+	case v.Ephemeral != nil:
+		return pod.Name + "-" + v.Name
+	}
+	return ""
+}

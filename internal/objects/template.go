@@ -7,6 +7,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// RevisionAnnotation holds the number of a ReplicaSet among its Deployment's revisions.
+const RevisionAnnotation = "deployment.kubernetes.io/revision"
+
 // PodTemplate returns the template of an object that makes pods, or nil.
 func PodTemplate(obj metav1.Object) *corev1.PodTemplateSpec {
 	switch obj := obj.(type) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
+	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -24,7 +25,7 @@ func usedMark(state store.Reader, volume *corev1.PersistentVolume, claim *corev1
 		if slices.Contains(mountedClaims(pod), claim.Name) {
 			return "true"
 		}
-		names := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return claimName(pod, v) == claim.Name })
+		names := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return objects.ClaimOf(pod, &v) == claim.Name })
 		firstPodWaits = firstPodWaits || names && !volume.CreationTimestamp.Before(&pod.CreationTimestamp)
 	}
 	if mark != "" {
@@ -39,7 +40,7 @@ func usedMark(state store.Reader, volume *corev1.PersistentVolume, claim *corev1
 // mountedClaims returns the claims that a pod's containers have been started with.
 func mountedClaims(pod *corev1.Pod) (claims []string) {
 	for _, v := range pod.Spec.Volumes {
-		name := claimName(pod, v)
+		name := objects.ClaimOf(pod, &v)
 		if name == "" {
 			continue
 		}

@@ -90,7 +90,7 @@ func wakeForPod(w controller.Waker, old, pod *corev1.Pod) {
 		return
 	}
 	for _, v := range pod.Spec.Volumes {
-		if name := claimName(pod, v); name != "" {
+		if name := objects.ClaimOf(pod, &v); name != "" {
 			w.Add(kinds.PersistentVolumeClaims.Key(pod.Namespace, name))
 		}
 		if v.Ephemeral != nil {
@@ -164,17 +164,6 @@ func release[T kinds.Object](obj T, finalizers ...string) []controller.Action {
 
 func step(actions ...controller.Action) []controller.Action { return actions }
 
-// claimName returns the claim behind one of a pod's volumes, or "".
-func claimName(pod *corev1.Pod, v corev1.Volume) string {
-	switch {
-	case v.PersistentVolumeClaim != nil:
-		return v.PersistentVolumeClaim.ClaimName
-	case v.Ephemeral != nil:
-		return pod.Name + "-" + v.Name
-	}
-	return ""
-}
-
 // holdsClaims reports whether a pod has a node, and its node has not yet let go of it.
 func holdsClaims(pod *corev1.Pod) bool {
 	grace := pod.DeletionGracePeriodSeconds
@@ -184,7 +173,7 @@ func holdsClaims(pod *corev1.Pod) bool {
 // consumer returns a pod that holds a claim, or nil.
 func consumer(state store.Reader, claim *corev1.PersistentVolumeClaim) *corev1.Pod {
 	for pod := range kinds.Pods.List(state, claim.Namespace) {
-		isClaim := func(v corev1.Volume) bool { return claimName(pod, v) == claim.Name }
+		isClaim := func(v corev1.Volume) bool { return objects.ClaimOf(pod, &v) == claim.Name }
 		if holdsClaims(pod) && slices.ContainsFunc(pod.Spec.Volumes, isClaim) {
 			return pod
 		}
@@ -196,13 +185,13 @@ func consumer(state store.Reader, claim *corev1.PersistentVolumeClaim) *corev1.P
 func planEphemeral(state controller.State, pod *corev1.Pod) (actions []controller.Action) {
 	for _, v := range pod.Spec.Volumes {
 		if v.Ephemeral == nil || pod.DeletionTimestamp != nil ||
-			kinds.PersistentVolumeClaims.Get(state, pod.Namespace, claimName(pod, v)) != nil {
+			kinds.PersistentVolumeClaims.Get(state, pod.Namespace, objects.ClaimOf(pod, &v)) != nil {
 			continue
 		}
 		template := v.Ephemeral.VolumeClaimTemplate.DeepCopy()
 		actions = append(actions, controller.Create(&corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{
-				Namespace: pod.Namespace, Name: claimName(pod, v), Labels: template.Labels, Annotations: template.Annotations,
+				Namespace: pod.Namespace, Name: objects.ClaimOf(pod, &v), Labels: template.Labels, Annotations: template.Annotations,
 				OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod"))},
 			},
 			Spec: template.Spec,

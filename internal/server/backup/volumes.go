@@ -11,6 +11,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/base/archive"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
+	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -101,10 +102,8 @@ func claimOf(state store.Reader, pv *corev1.PersistentVolume) *corev1.Persistent
 
 func claimsOf(pod *corev1.Pod) (claims []string) {
 	for _, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			claims = append(claims, v.PersistentVolumeClaim.ClaimName)
-		} else if v.Ephemeral != nil {
-			claims = append(claims, pod.Name+"-"+v.Name)
+		if name := objects.ClaimOf(pod, &v); name != "" {
+			claims = append(claims, name)
 		}
 	}
 	return claims

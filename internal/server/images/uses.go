@@ -111,7 +111,7 @@ func revisions(state store.Reader, namespace string) (all []revision) {
 	}
 	for set := range kinds.ReplicaSets.List(state, namespace) {
 		completion := func(c appsv1.ReplicaSetCondition) bool { return c.Type == names.Completed }
-		add(set, set.Annotations["deployment.kubernetes.io/revision"], slices.ContainsFunc(set.Status.Conditions, completion))
+		add(set, set.Annotations[objects.RevisionAnnotation], slices.ContainsFunc(set.Status.Conditions, completion))
 	}
 	// A ControllerRevision does not say how it fared, so every one but the latest is taken to have worked.
 	latest := map[types.UID]int64{}
