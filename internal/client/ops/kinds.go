@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
@@ -22,9 +23,8 @@ type kind struct {
 }
 
 func builtin(group, name string) kind {
-	return kind{APIResource: metav1.APIResource{
-		Group: group, Version: "v1", Kind: name, Name: strings.ToLower(name) + "s", Namespaced: true,
-	}}
+	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: name}) // It is right for every built-in kind.
+	return kind{APIResource: metav1.APIResource{Group: group, Version: "v1", Kind: name, Name: plural.Resource, Namespaced: true}}
 }
 
 func (k kind) is(group, name string) bool { return k.Group == group && k.Kind == name }

@@ -48,9 +48,7 @@ func (c *Client) Survey(ctx context.Context) (site Site, err error) {
 	for _, claim := range claims.Items {
 		site.Claims[claim.Name] = claim.Spec.Resources.Requests[corev1.ResourceStorage]
 	}
-	ingresses := builtin("networking.k8s.io", "Ingress")
-	ingresses.Name = "ingresses"
-	if list, err := c.api(ingresses, "").List(ctx, metav1.ListOptions{Limit: 100}); err == nil {
+	if list, err := c.api(builtin("networking.k8s.io", "Ingress"), "").List(ctx, metav1.ListOptions{Limit: 100}); err == nil {
 		for i := range list.Items {
 			if in := as[networkingv1.Ingress](&list.Items[i]); in.Namespace != c.namespace && len(in.Status.LoadBalancer.Ingress) > 0 {
 				site.OtherIngress = "ingress/" + in.Name + " in " + in.Namespace
