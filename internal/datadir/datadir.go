@@ -35,6 +35,9 @@ func (d Dir) Kubeconfig() string { return d.join("kubeconfig") }
 // own name because a durable cluster may be running too.
 func (d Dir) InMemoryKubeconfig() string { return d.join("kubeconfig-in-memory") }
 
+// History is the checkpoint of the measurements that this server has kept.
+func (d Dir) History() string { return d.join("history.json.gz") }
+
 // Mirror is a joined node's copy of what it may read. A running agent has it locked.
 func (d Dir) Mirror() string { return d.join("agent", "mirror.db") }
 
@@ -170,7 +173,7 @@ func (d Dir) Remove() error {
 	const unfinishedCopy = ".shrinking" // what a crash leaves beside a bbolt file that was being shrunk
 	for _, path := range []string{
 		d.nameFile(), d.MembershipFile(), d.Mirror() + unfinishedCopy, d.Mirror(), d.SharedAuthority(),
-		d.Store() + unfinishedCopy, d.Store(),
+		d.History(), d.Store() + unfinishedCopy, d.Store(),
 	} {
 		if err := removeFile(path); err != nil {
 			return err

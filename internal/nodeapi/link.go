@@ -44,6 +44,8 @@ type Agent interface {
 	Images(ctx context.Context, call ImageCall, body io.Reader) (io.ReadCloser, error)
 	// Traffic returns the counts of the requests that the edge has served, if there is one.
 	Traffic(context.Context) []traffic.Counts
+	// Activity returns what a real node has done since the last call, and otherwise nil.
+	Activity(ctx context.Context, withPorts bool) *Activity
 	// Release returns once the nodes send a pod no more traffic, or ctx ends.
 	Release(context.Context, *corev1.Pod)
 	// SyncEdge returns once the nodes' edge serves what their store now holds, or ctx ends.

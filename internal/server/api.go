@@ -19,6 +19,9 @@ func (p *Plane) newAPI() *api.Server {
 	routes := p.Images.Routes()
 	maps.Copy(routes, p.Hub.Routes())
 	maps.Copy(routes, p.backupRoutes())
+	if p.recorder != nil {
+		maps.Copy(routes, p.recorder.Routes())
+	}
 	return api.New(api.Config{
 		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: nodeauth.Authorize,
 		Endpoints: p.endpoints(), Routes: routes, Collector: p.Hub.Traffic(), Log: p.cfg.Log,

@@ -22,6 +22,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/registry/events"
 	"github.com/wherry-k8s/wherry/internal/server/hub"
 	"github.com/wherry-k8s/wherry/internal/server/images"
+	"github.com/wherry-k8s/wherry/internal/server/recorder"
 	"github.com/wherry-k8s/wherry/internal/store"
 	"github.com/wherry-k8s/wherry/internal/store/bolt"
 )
@@ -44,7 +45,8 @@ type Plane struct {
 	address  netip.AddrPort
 	ranges   addresses.Ranges
 	webhooks *webhook.Client
-	requests sync.RWMutex // held for reading by each request
+	recorder *recorder.Recorder // nil unless nodes may measure
+	requests sync.RWMutex       // held for reading by each request
 }
 
 // OpenPlane loads the stored state, and adds what every cluster has. Nothing acts on
@@ -73,6 +75,9 @@ func StartPlane(ctx context.Context, cfg Config, address netip.AddrPort) (*Plane
 	})
 	if err := p.startNodes(ctx); err != nil {
 		return nil, errors.Join(err, p.Close())
+	}
+	if p.recorder != nil {
+		p.running.Go(func() { p.recorder.Run(p.life) })
 	}
 	return p, nil
 }
@@ -119,6 +124,9 @@ func (p *Plane) open(ctx context.Context) (err error) {
 		Hosts: cfg.Hosts, Routed: cfg.Routed, Images: p.Images,
 	})
 	p.Images.Hub = p.Hub
+	if cfg.Metrics {
+		p.recorder = recorder.New(recorder.Config{Store: p.Store, Activity: p.Hub.Activity, Dir: datadir.Dir(cfg.DataDir), Log: cfg.Log})
+	}
 	p.API = p.newAPI()
 	return p.Store.Pending().Wait(ctx)
 }

@@ -45,7 +45,7 @@ type Config struct {
 	NodeIP   netip.Addr
 	// Routed says that this process reaches real pods at their addresses.
 	Routed bool
-	// Metrics has the API offer what nodes measure, as `kubectl top` needs.
+	// Metrics has the API offer what nodes measure, as `kubectl top` needs, and the server keep a history of it.
 	Metrics bool
 
 	// The next three let the server stand in for upstream's.

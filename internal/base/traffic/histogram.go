@@ -5,26 +5,36 @@ import (
 	"time"
 )
 
-// A histogram has four buckets for each doubling, from shortest to about a minute.
-type histogram struct {
-	buckets [73]uint64
-	total   uint64
+// A Histogram counts latencies. It has four buckets for each doubling, from shortest to about a minute.
+// Programs of different versions share them.
+type Histogram struct {
+	Buckets [73]uint64 `json:"buckets"`
+	Total   uint64     `json:"total"`
 }
 
 const shortest = 250 * time.Microsecond
 
-func (h *histogram) add(d time.Duration) {
+// Add counts one latency.
+func (h *Histogram) Add(d time.Duration) {
 	bucket := int(math.Ceil(4 * math.Log2(float64(max(d, shortest))/float64(shortest))))
-	h.buckets[min(bucket, len(h.buckets)-1)]++
-	h.total++
+	h.Buckets[min(bucket, len(h.Buckets)-1)]++
+	h.Total++
 }
 
-// p90 returns the upper bound of the bucket that holds the 90th percentile, or zero if there is none.
-func (h *histogram) p90() time.Duration {
+// Merge counts those of another histogram too.
+func (h *Histogram) Merge(more *Histogram) {
+	for bucket, n := range more.Buckets {
+		h.Buckets[bucket] += n
+		h.Total += n
+	}
+}
+
+// Percentile returns the upper bound of the bucket that holds a percentile, or zero if there is none.
+func (h *Histogram) Percentile(percent uint64) time.Duration {
 	var below uint64
-	for bucket, n := range h.buckets {
+	for bucket, n := range h.Buckets {
 		below += n
-		if below > 0 && below*10 >= h.total*9 {
+		if below > 0 && below*100 >= h.Total*percent {
 			return time.Duration(float64(shortest) * math.Exp2(float64(bucket)/4))
 		}
 	}

@@ -20,8 +20,8 @@ type Judge struct {
 	evidence         Evidence
 	salt             uint64
 	failing, slower  product
-	oldTimes         histogram
-	newTimes         histogram
+	oldTimes         Histogram
+	newTimes         Histogram
 	failed, waited   visitors
 	warm             bool // a request has gone to a new pod that is no longer cold
 	lastSlowEvidence time.Time
@@ -99,10 +99,10 @@ func (j *Judge) SetStep(step int) {
 // Begin returns after how long, with no answer, Slow is to be called. Zero means never.
 func (j *Judge) Begin(v Visit) time.Duration {
 	j.warm = j.warm || v.New && !v.Cold
-	if !v.compares() || j.oldTimes.total < minTimes || !v.New && !j.warm {
+	if !v.compares() || j.oldTimes.Total < minTimes || !v.New && !j.warm {
 		return 0
 	}
-	usual := j.oldTimes.p90()
+	usual := j.oldTimes.Percentile(90)
 	limit := max(time.Duration(slowFactor*float64(usual)), usual+minSlowness)
 	if v.New && v.Cold {
 		return max(limit, coldTime)
@@ -141,9 +141,9 @@ func (j *Judge) End(v Visit, o Outcome) {
 	case failed:
 		j.tally(v).Failures++
 	case v.New:
-		j.newTimes.add(o.Latency)
+		j.newTimes.Add(o.Latency)
 	default:
-		j.oldTimes.add(o.Latency)
+		j.oldTimes.Add(o.Latency)
 	}
 	if !v.compares() {
 		return
@@ -182,7 +182,7 @@ func (j *Judge) reconsider() {
 // Evidence returns what the judge has seen.
 func (j *Judge) Evidence() Evidence {
 	e := j.evidence
-	e.New.P90, e.Old.P90 = j.newTimes.p90(), j.oldTimes.p90()
+	e.New.P90, e.Old.P90 = j.newTimes.Percentile(90), j.oldTimes.Percentile(90)
 	return e
 }
 

@@ -195,6 +195,9 @@ func (e *edge) obey(ctx context.Context, agent *link, req *request) error {
 	if req.Count {
 		answer.Counts = e.proxy.Counts()
 	}
+	if req.TakeServed {
+		answer.Served = e.proxy.TakeServed()
+	}
 	if req.Measure {
 		answer.Period = e.proxy.Measure(req.Subjects)
 	}

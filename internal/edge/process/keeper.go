@@ -248,6 +248,11 @@ func (k *Keeper) Counts(ctx context.Context) []traffic.Counts {
 	return k.askCurrent(ctx, request{Count: true}).Counts
 }
 
+// TakeServed returns the requests that the current edge has passed on since the last call.
+func (k *Keeper) TakeServed(ctx context.Context) traffic.Served {
+	return k.askCurrent(ctx, request{TakeServed: true}).Served
+}
+
 // Measure returns the work that the current edge has given some subjects since the last call.
 func (k *Keeper) Measure(ctx context.Context, subjects []traffic.Subject) traffic.Period {
 	return k.askCurrent(ctx, request{Measure: true, Subjects: subjects}).Period

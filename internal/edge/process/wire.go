@@ -61,6 +61,8 @@ type request struct {
 	Sockets []role `json:",omitempty"`
 	Retire  bool   `json:",omitempty"`
 	Count   bool   `json:",omitempty"`
+	// TakeServed asks for the requests that have ended since it was last sent.
+	TakeServed bool `json:",omitempty"`
 	// Measure asks for the Period of Subjects. With none, the edge stops measuring.
 	Measure  bool              `json:",omitempty"`
 	Subjects []traffic.Subject `json:",omitempty"`
@@ -81,6 +83,7 @@ type reply struct {
 	Greeting *greeting        `json:",omitempty"`
 	Counts   []traffic.Counts `json:",omitempty"`
 	Period   traffic.Period   `json:",omitzero"`
+	Served   traffic.Served   `json:",omitzero"`
 	Report   *traffic.Report  `json:",omitempty"`
 	Log      json.RawMessage  `json:",omitempty"`
 }

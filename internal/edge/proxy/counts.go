@@ -33,4 +33,7 @@ func (s *Server) record(x *exchange) {
 		s.counts[owner] = c
 	}
 	c.Add(x.status, x.latency, x.sent)
+	if x.admitted {
+		s.served.countLocked(x)
+	}
 }

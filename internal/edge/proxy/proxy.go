@@ -40,6 +40,8 @@ type exchange struct {
 	podTokens []string
 	// asking marks the edge's own request to an authentication server.
 	asking bool
+	// admitted says that the request has passed its route's filters.
+	admitted bool
 
 	visit    *visit // nil outside a trial
 	began    time.Time
@@ -76,6 +78,7 @@ func (s *Server) serve(x *exchange) {
 			return
 		}
 	}
+	x.admitted = true
 	s.forward(x)
 }
 

@@ -52,6 +52,7 @@ type Server struct {
 	backends     map[string]*backend
 	upstreams    map[endpoint]*upstream // those that are routed to or still have requests
 	counts       map[table.Owner]*traffic.Counts
+	served       served
 	trials       map[traffic.Trial]*trial
 	failing      map[*upstream]bool
 	quiet        *sync.Cond // signalled when an upstream's last request ends
@@ -75,6 +76,7 @@ func New(cfg Config) *Server {
 		backends:     map[string]*backend{},
 		upstreams:    map[endpoint]*upstream{},
 		counts:       map[table.Owner]*traffic.Counts{},
+		served:       served{time.Now(), map[traffic.Target]*traffic.Answers{}},
 	}
 	s.accessLog = accessLog{path: cfg.AccessLog, log: s.log}
 	s.quiet = sync.NewCond(&s.mu)

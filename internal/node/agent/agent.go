@@ -64,6 +64,7 @@ type Agent struct {
 	tasks        sync.WaitGroup
 	busyTasks    atomic.Int64
 	samples      samples
+	lastActivity lastActivity
 	guard        *guard                       // nil unless the runtime has a Limiter
 	shutdown     atomic.Pointer[shutdownStep] // nil until the machine shuts down
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 const (
@@ -38,8 +39,9 @@ type diskState struct {
 	before map[types.UID]int64
 	// reminded holds when each PVC's UID, with a reason, was last warned of.
 	reminded map[string]time.Time
-	// latest is the last measurement of each pod. Unlike the rest, anybody may read it.
-	latest atomic.Pointer[map[types.UID]runtime.DiskUse]
+	// These are the last measurements of each pod and of the disk. Unlike the rest, anybody may read them.
+	latest    atomic.Pointer[map[types.UID]runtime.DiskUse]
+	available atomic.Pointer[int64]
 }
 
 // diskUse returns what a pod had when the disk check last measured it.
@@ -58,6 +60,7 @@ func (g *guard) checkDisk(ctx context.Context) time.Duration {
 	d, now := &g.disk, g.clock.Now()
 	level, written := g.limiter.Disk()
 	g.report(&d.pressure, level)
+	d.available.Store(new(level.Available))
 	if g.awaitsVictim(&d.pressure) {
 		return victimPoll
 	}
@@ -142,11 +145,7 @@ func overLimit(pod *corev1.Pod, use runtime.DiskUse) string {
 func (g *guard) warnOfClaims(ctx context.Context, pod *corev1.Pod, use runtime.DiskUse) {
 	for _, v := range pod.Spec.Volumes {
 		used, measured := use.Claims[v.Name]
-		name := pod.Name + "-" + v.Name // that of an ephemeral volume
-		if v.PersistentVolumeClaim != nil {
-			name = v.PersistentVolumeClaim.ClaimName
-		}
-		claim := kinds.PersistentVolumeClaims.Get(g.store.Durable(), pod.Namespace, name)
+		claim := kinds.PersistentVolumeClaims.Get(g.store.Durable(), pod.Namespace, objects.ClaimOf(pod, &v))
 		if !measured || claim == nil {
 			continue
 		}

@@ -121,6 +121,7 @@ func Open(cfg Config) (nodes runtime.Nodes, err error) {
 		Release: own.Network.Release, SetAPI: own.Network.SetAPI,
 		TrustProxies: own.Network.Edge().TrustProxies, Traffic: own.Network.Edge().Counts, SyncEdge: own.Network.Edge().Sync,
 		Run: own.Network.Run, Requests: own.Network.Edge().Measure, Images: own.Images.Answer,
+		Served: own.Network.Edge().TakeServed, OpenPorts: own.Network.OpenPorts,
 		Close: func() error {
 			containers.Close()
 			return own.Network.Close()

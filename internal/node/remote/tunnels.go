@@ -90,6 +90,9 @@ func (t *tunnels) serve(ctx context.Context, mirror *store.Store, pods nodeapi.A
 	mux.HandleFunc(logapi.RunsPath, func(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(pods.LoggedRuns(r.URL.Query().Get("namespace")))
 	})
+	mux.HandleFunc(nodeapi.ActivityPath, func(w http.ResponseWriter, r *http.Request) {
+		_ = json.NewEncoder(w).Encode(pods.Activity(r.Context(), r.URL.Query().Has(nodeapi.WithPorts)))
+	})
 	mux.Handle("POST "+nodeapi.ImagesPath, serveImages(pods))
 	web := &http.Server{
 		Handler:           mux,

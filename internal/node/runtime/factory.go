@@ -67,6 +67,10 @@ type Nodes struct {
 	Traffic func(context.Context) []traffic.Counts
 	// Requests returns the work that the edge has given some subjects since the last call. With none, it stops counting.
 	Requests func(context.Context, []traffic.Subject) traffic.Period
+	// Served returns the requests that the edge has passed on since the last call.
+	Served func(context.Context) traffic.Served
+	// OpenPorts returns the TCP ports on which the machine listens to the network.
+	OpenPorts func() []uint16
 	// Images is nodeapi.Agent.Images.
 	Images func(context.Context, nodeapi.ImageCall, io.Reader) (io.ReadCloser, error)
 	// Run runs beside the agent until its context ends. Close follows both.
