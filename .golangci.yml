@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [invariants, vm, restic]
+  build-tags: [invariants, vm, restic, browser]
 linters:
   default: standard
   enable:

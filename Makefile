@@ -7,7 +7,7 @@ TOOLS := bin/kubectl bin/helm bin/etcd
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64 windows/amd64
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-devel)
 
-.PHONY: build dist demo test test-operator test-vm test-backup parity race bench soak fuzz lint tools runc generate clean
+.PHONY: build dist demo test test-operator test-vm test-backup test-console picture parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -43,6 +43,14 @@ test-backup: tools runc ## Back up PostgreSQL and a volume of 1 GiB through rest
 	go test $(AS_ROOT) -tags=restic -ldflags='-s -w' -count=1 -timeout=1h -v -parallel 1 ./test/e2e -run 'Restic|Kill9InABackup' -backup-kills 20
 	go test $(AS_ROOT) -ldflags='-s -w' -count=1 ./internal/node/snapshot -mkfs xfs -seeds 100
 
+test-console: tools runc ## Drive the console in Chromium, and save pictures of its pages in $SCREENSHOTS if that is set.
+	@test -x /usr/bin/chromedriver || tools/install-package chromium-driver
+	go test $(AS_ROOT) -tags=browser -ldflags='-s -w' -count=1 -timeout=20m ./test/e2e -run InABrowser \
+		-screenshots '$(abspath $(SCREENSHOTS))' -picture '$(abspath $(PICTURE))'
+
+picture: ## Redraw the README's picture of the console.
+	$(MAKE) test-console PICTURE=docs/console.png
+
 parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
 	go test -ldflags='-s -w' -count=1 -timeout=1h -v ./test/parity -upstream -update
 
@@ -62,7 +70,7 @@ fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
 	SUDO=$(SUDO) tools/fuzz $(FUZZTIME) '$(FUZZ)' $(FUZZFLAGS)
 
 lint: bin/golangci-lint ## Vet and lint all code.
-	go vet -tags=vm,restic ./...
+	go vet -tags=vm,restic,browser ./...
 	bin/golangci-lint run ./...
 	cd examples/operator && go vet . && ../../bin/golangci-lint run .
 

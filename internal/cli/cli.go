@@ -75,7 +75,7 @@ func newRoot() *cobra.Command {
 		newVersion(),
 	)
 	root.AddCommand(newDeploy(), newWhy(), newLogs(), newScale(), newRollingUpdate(), newHistory(), newRollback(), newPromote())
-	root.AddCommand(newStop(), newExport())
+	root.AddCommand(newStop(), newExport(), newStatus(), newConsole())
 	root.AddCommand(machineCommands()...)
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()

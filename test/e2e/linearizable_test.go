@@ -71,8 +71,8 @@ func registerModel() porcupine.Model {
 	}
 }
 
-// history records what concurrent clients ask and hear. They never retry.
-type history struct {
+// An operationLog records what concurrent clients ask and hear. They never retry.
+type operationLog struct {
 	began   time.Time
 	values  atomic.Int64
 	written atomic.Int64 // acknowledged writes
@@ -82,12 +82,12 @@ type history struct {
 }
 
 type caller struct {
-	*history
+	*operationLog
 	client *http.Client
 	host   string
 }
 
-func (h *history) through(r replica) caller {
+func (h *operationLog) through(r replica) caller {
 	config := r.restConfig()
 	config.Timeout = patience
 	config.Proxy = http.ProxyURL(nil) // which also gives it connections of its own
@@ -166,7 +166,7 @@ func (c caller) run(ctx context.Context, rng *rand.Rand) {
 }
 
 // awaitWrites returns once clients have had many more writes acknowledged.
-func (h *history) awaitWrites(t *testing.T) {
+func (h *operationLog) awaitWrites(t *testing.T) {
 	t.Helper()
 	from := h.written.Load()
 	eventually(t, func() error {
@@ -186,7 +186,7 @@ func TestHistoriesAreLinearizableWhileLeadersFail(t *testing.T) {
 	for i := range registers {
 		s.replicas[0].kubectl("create", "configmap", fmt.Sprint("r", i), "--from-literal=v=0")
 	}
-	h := &history{began: time.Now()}
+	h := &operationLog{began: time.Now()}
 	ctx, stop := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
 	defer clients.Wait()

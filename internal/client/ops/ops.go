@@ -184,3 +184,6 @@ func count[N int | int32 | int64](n N, noun string) string {
 	}
 	return fmt.Sprint(n, " ", noun)
 }
+
+// Core returns the client of the core API group, which package logs takes.
+func (c *Client) Core() corev1client.CoreV1Interface { return c.core }

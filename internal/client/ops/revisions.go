@@ -201,6 +201,10 @@ func (c *Client) History(ctx context.Context, args []string) ([]Revision, error)
 	if err != nil {
 		return nil, err
 	}
+	return s.history(), nil
+}
+
+func (s *state) history() []Revision {
 	history := []Revision{}
 	for _, r := range s.revisions {
 		line := Revision{
@@ -216,7 +220,7 @@ func (c *Client) History(ctx context.Context, args []string) ([]Revision, error)
 			history = append(history, line)
 		}
 	}
-	return history, nil
+	return history
 }
 
 // currentWorks reports whether the current revision is seen to work: it is all there, and

@@ -100,21 +100,35 @@ func (s *Screen) Draw(lines []Line) {
 	if s.drawn > 0 {
 		fmt.Fprintf(&b, "\r\x1b[%dA", s.drawn)
 	}
-	flatten := strings.NewReplacer("\n", " ", "\t", " ")
 	for _, line := range lines {
-		room := width - 1
-		for _, span := range line {
-			var text string
-			text, room = cut(flatten.Replace(Plain(span.Text)), room)
-			if s.colour && span.Colour != 0 && text != "" {
-				text = fmt.Sprintf("\x1b[%dm%s\x1b[0m", span.Colour, text)
-			}
-			b.WriteString(text)
-		}
-		b.WriteString("\x1b[K\n")
+		b.WriteString(s.render(line, width-1) + "\x1b[K\n")
 	}
 	s.drawn = len(lines)
 	_, _ = io.WriteString(s.out, b.String()+"\x1b[J")
+}
+
+// Print is Say for whole lines, which have their colours on a terminal.
+func (s *Screen) Print(lines []Line) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drawn = 0
+	for _, line := range lines {
+		_, _ = io.WriteString(s.out, strings.TrimRight(s.render(line, math.MaxInt), " ")+"\n")
+	}
+}
+
+// render returns as much of a line as fits in room columns.
+func (s *Screen) render(line Line, room int) string {
+	var b strings.Builder
+	for _, span := range line {
+		var text string
+		text, room = cut(strings.NewReplacer("\n", " ", "\t", " ").Replace(Plain(span.Text)), room)
+		if s.Live() && s.colour && span.Colour != 0 && text != "" {
+			text = fmt.Sprintf("\x1b[%dm%s\x1b[0m", span.Colour, text)
+		}
+		b.WriteString(text)
+	}
+	return b.String()
 }
 
 // cut returns as much of text as fits in room columns, and the columns left. It
