@@ -3,20 +3,31 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
 	"github.com/wherry-k8s/wherry/internal/base/logapi"
+	"github.com/wherry-k8s/wherry/internal/client/logs"
 )
 
-var logCases = []func(*space){logsFollowARollout, keptLogsObeyRoles, keptLogsGoWithTheirNamespace, whyQuotesKeptLogs}
+var logCases = []func(*space){
+	logsFollowARollout, logsOfEveryRun, keptLogsObeyRoles, keptLogsGoWithTheirNamespace, whyQuotesKeptLogs,
+}
 
 // merged returns what `wherry logs` prints, or else its complaint.
 func (s *space) merged(args ...string) string {
@@ -96,6 +107,50 @@ func logsFollowARollout(s *space) {
 	s.same(fmt.Sprint(s.textsOf(s.merged("deployment/web", "--tail=1"), true)), fmt.Sprint(s.textsOf(lines[len(lines)-1], true)))
 	s.check(follow.Process.Signal(os.Interrupt))
 	s.check(follow.Wait())
+}
+
+// otherCluster makes Wherry answer as a cluster that knows nothing of kept logs.
+type otherCluster struct{ http.RoundTripper }
+
+func (o otherCluster) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	query := req.URL.Query()
+	maps.DeleteFunc(query, func(name string, _ []string) bool { return strings.HasPrefix(name, "wherry-") })
+	req.URL.RawQuery, req.URL.Path = query.Encode(), strings.Replace(req.URL.Path, logapi.RunsPath, "/unknown", 1)
+	return o.RoundTripper.RoundTrip(req)
+}
+
+// A change of image restarts a container with no back-off. Wherry has every run, and another cluster the last two.
+func logsOfEveryRun(s *space) {
+	config := rest.CopyConfig(s.config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return otherCluster{next} })
+	elsewhere, q := corev1client.NewForConfigOrDie(config), logs.Query{Namespace: s.name, Kind: "Pod", Name: "p"}
+	followed := make(chan string, 100)
+	ctx, stop := context.WithCancel(s.Context())
+	var following sync.WaitGroup
+	defer following.Wait()
+	defer stop()
+	following.Go(func() {
+		q := q
+		q.Follow = true
+		followed <- fmt.Sprint(logs.Read(ctx, elsewhere, q, func(line logs.Line) error { followed <- line.Text; return nil }))
+	})
+	s.create("p", `containers: [{image: "app:v1", args: [do, env VERSION, sleep]}]`)
+	for _, version := range []string{"v1", "v2", "v3", "v4"} {
+		s.kubectl("set", "image", "pod/p", "main=app:"+version)
+		s.eventually(func() error {
+			if len(followed) == 0 {
+				return errors.New("no line of " + version)
+			}
+			return nil
+		})
+		s.same(<-followed, "VERSION="+version)
+	}
+	s.becomes(func() string { return s.kubectl("get", "pod/p", "-o", "jsonpath={..restartCount}") }, "3")
+	s.same(fmt.Sprint(s.textsOf(s.merged("pod/p"), true)), "map[p:[VERSION=v1 VERSION=v2 VERSION=v3 VERSION=v4]]")
+	var texts []string
+	s.check(logs.Read(ctx, elsewhere, q, func(line logs.Line) error { texts = append(texts, line.Text); return nil }))
+	s.same(fmt.Sprint(texts, len(followed)), "[VERSION=v3 VERSION=v4] 0")
 }
 
 func keptLogsObeyRoles(s *space) {

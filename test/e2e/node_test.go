@@ -31,7 +31,7 @@ import (
 func TestNode(t *testing.T) {
 	c := startCluster(t)
 	c.loadTools()
-	runCases(t, c, slices.Concat(podCases, isolationCases, volumeCases, imageCases, accessCases, logCases))
+	runCases(t, c, slices.Concat(podCases, isolationCases, volumeCases, imageCases, accessCases, logCases, whyCases))
 }
 
 func (c *cluster) loadTools() {

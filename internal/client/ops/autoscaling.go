@@ -123,6 +123,8 @@ func autoscalerObstacle(hpa *autoscaler) *Obstacle {
 	switch {
 	case able.Reason == "FailedUpdateScale":
 		return controllerRefused(able.Message)
+	case able.Status == corev1.ConditionFalse && says(able.Message, "no scale subresource|not in a namespace"):
+		return &Obstacle{Reason: "NoTarget", Cause: able.Message, Remedy: "choose a target that has replicas, such as a Deployment"}
 	case able.Status == corev1.ConditionFalse:
 		return &Obstacle{Reason: "NoTarget", Cause: able.Message, Remedy: "create the target, or correct scaleTargetRef"}
 	case able.Status == "":
@@ -134,14 +136,8 @@ func autoscalerObstacle(hpa *autoscaler) *Obstacle {
 	case strings.HasSuffix(active.Reason, "Selector"):
 		return &Obstacle{Reason: "Selector", Cause: active.Message, Remedy: "give each target a selector of its own, and one autoscaler"}
 	}
-	o := &Obstacle{
-		Reason: "NoMetrics", Cause: strings.TrimPrefix(active.Message, "the HPA was unable to compute the replica count: "),
-		Remedy: "if this lasts, supply the metric or choose another",
-	}
-	if strings.Contains(o.Cause, "missing request") {
-		o.Remedy = "give every container that request, or use a target of the type AverageValue"
-	}
-	return o
+	cause := strings.TrimPrefix(active.Message, "the HPA was unable to compute the replica count: ")
+	return &Obstacle{Reason: "NoMetrics", Cause: cause, Remedy: metricAdvice.on(cause)}
 }
 
 // whyAutoscaler answers for an autoscaler, and then for the pods that it has asked for.

@@ -3,9 +3,9 @@ package ops
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -14,18 +14,15 @@ import (
 
 const oomKilled = "OOMKilled"
 
+// settledRun is how long a container must have run for its readiness probe to tell more than its last exit.
+const settledRun = time.Minute
+
 func (s *state) containerObstacle(pod *corev1.Pod, c *corev1.ContainerStatus) *Obstacle {
-	all := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	i := slices.IndexFunc(all, func(spec corev1.Container) bool { return spec.Name == c.Name })
-	mayFinish := i < len(pod.Spec.InitContainers) || pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
-	if i < 0 || c.Ready || mayFinish && c.State.Terminated != nil && c.State.Terminated.ExitCode == 0 {
+	spec := containerOf(pod, c.Name)
+	isInit := slices.ContainsFunc(pod.Spec.InitContainers, func(init corev1.Container) bool { return init.Name == c.Name })
+	mayFinish := isInit || pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
+	if c.Ready || mayFinish && c.State.Terminated != nil && c.State.Terminated.ExitCode == 0 {
 		return nil
-	}
-	spec := &all[i]
-	about := func(prefix string) string {
-		return s.warningAbout(pod.UID, func(e *corev1.Event) bool {
-			return strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+c.Name+"}") && strings.HasPrefix(e.Message, prefix)
-		})
 	}
 	if w := c.State.Waiting; w != nil {
 		switch w.Reason {
@@ -34,11 +31,11 @@ func (s *state) containerObstacle(pod *corev1.Pod, c *corev1.ContainerStatus) *O
 			_, why, _ := strings.Cut(w.Message, ": ")
 			return evictionObstacle(why)
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
-			return imageObstacle(spec.Image, w.Reason, cmp.Or(about("Failed to pull image"), w.Message))
+			return imageObstacle(spec.Image, w.Reason, cmp.Or(s.warningOfContainer(pod, c.Name, "Failed to pull image"), w.Message))
 		default:
 			return cmp.Or(missing(w.Message), &Obstacle{
 				Reason: "CannotStart", Cause: fmt.Sprintf("container %s cannot start: %s", c.Name, w.Message),
-				Remedy: "correct the container in the pod template", patience: absencePatience,
+				Remedy: startAdvice.on(w.Message), patience: absencePatience,
 			})
 		}
 	}
@@ -46,26 +43,77 @@ func (s *state) containerObstacle(pod *corev1.Pod, c *corev1.ContainerStatus) *O
 	if c.State.Running == nil {
 		exit, crashes = cmp.Or(c.State.Terminated, exit), crashes+1
 	}
+	unready := s.warningOfContainer(pod, c.Name, "Readiness probe")
+	settled := c.State.Running != nil && time.Since(c.State.Running.StartedAt.Time) > settledRun && unready != ""
 	switch {
-	case exit != nil && (!objects.EndedByNode(exit) || pod.Status.Phase == corev1.PodFailed):
-		o := crashObstacle(spec, exit)
-		// Being killed for a failed probe looks like an exit on request, or by a signal.
-		if exit.Reason != oomKilled && (exit.ExitCode == 0 || exit.ExitCode > 128 || exit.ExitCode == 2) {
-			if why := about("Liveness probe"); why != "" {
-				o = probeObstacle(spec, "liveness", spec.LivenessProbe, why)
-			} else if why := about("Startup probe"); why != "" {
-				o = probeObstacle(spec, "startup", spec.StartupProbe, why)
-			}
-		}
+	case exit != nil && !settled && (!objects.EndedByNode(exit) || pod.Status.Phase == corev1.PodFailed):
+		o := s.exitObstacle(pod, spec, exit)
 		o.crashes, o.fatal = crashes, pod.Status.Phase == corev1.PodFailed
 		return o
 	case c.State.Running == nil:
 	case spec.StartupProbe != nil && c.Started != nil && !*c.Started:
-		return probeObstacle(spec, "startup", spec.StartupProbe, about("Startup probe"))
+		return probeObstacle(spec, "startup", spec.StartupProbe, s.warningOfContainer(pod, c.Name, "Startup probe"))
 	case spec.ReadinessProbe != nil:
-		return probeObstacle(spec, "readiness", spec.ReadinessProbe, about("Readiness probe"))
+		return probeObstacle(spec, "readiness", spec.ReadinessProbe, unready)
 	}
 	return nil
+}
+
+// warningOfContainer returns the latest warning about a container that begins in a certain way, or "".
+func (s *state) warningOfContainer(pod *corev1.Pod, container, prefix string) string {
+	return s.warningAbout(pod.UID, func(e *corev1.Event) bool {
+		return strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+container+"}") && strings.HasPrefix(e.Message, prefix)
+	})
+}
+
+// exitObstacle explains an exit, which may have been the node's doing.
+func (s *state) exitObstacle(pod *corev1.Pod, spec *corev1.Container, exit *corev1.ContainerStateTerminated) *Obstacle {
+	// Being stopped for a failed probe or hook looks like an exit on request, or by a signal.
+	if exit.Reason == oomKilled || exit.ExitCode != 0 && exit.ExitCode != 2 && exit.ExitCode <= 128 {
+		return crashObstacle(spec, exit)
+	}
+	if why := s.warningOfContainer(pod, spec.Name, "Liveness probe"); why != "" {
+		return probeObstacle(spec, "liveness", spec.LivenessProbe, why)
+	}
+	if why := s.warningOfContainer(pod, spec.Name, "Startup probe"); why != "" {
+		return probeObstacle(spec, "startup", spec.StartupProbe, why)
+	}
+	if s.warningOfContainer(pod, spec.Name, "PostStartHook failed") != "" {
+		return &Obstacle{
+			Reason: crashing, Cause: fmt.Sprintf("container %s was stopped, because its postStart hook failed", spec.Name),
+			Remedy: "correct the hook, or remove it; it runs at once, when the program may not be up yet",
+		}
+	}
+	return crashObstacle(spec, exit)
+}
+
+// restartNote ends a summary with the latest exit of a container that has been started again. The first restart is
+// immediate, so a pod can be ready although it has just run out of memory.
+func (s *state) restartNote() string {
+	if s.current == nil {
+		return ""
+	}
+	var restarts int32
+	var last *Obstacle
+	var at time.Time
+	for _, pod := range s.current.pods {
+		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			restarts += c.RestartCount
+			if exit := c.LastTerminationState.Terminated; exit != nil && !exit.FinishedAt.Time.Before(at) {
+				last, at = s.exitObstacle(pod, containerOf(pod, c.Name), exit), exit.FinishedAt.Time
+				if exit.Reason == oomKilled {
+					last.Cause += ", so " + last.Remedy
+				}
+			}
+		}
+	}
+	switch {
+	case restarts == 0:
+		return ""
+	case at.IsZero():
+		return ", after " + count(restarts, "restart")
+	}
+	return fmt.Sprintf(", after %s; at %s %s", count(restarts, "restart"), moment(at), last.Cause)
 }
 
 func imageObstacle(image, reason, message string) *Obstacle {
@@ -73,16 +121,17 @@ func imageObstacle(image, reason, message string) *Obstacle {
 		message = strings.TrimPrefix(message, fmt.Sprintf(prefix, image))
 	}
 	o := &Obstacle{Reason: "Image", Cause: fmt.Sprintf("image %q cannot be pulled: %s", image, message), fatal: true}
-	has := func(pattern string) bool { return regexp.MustCompile("(?i)" + pattern).MatchString(message) }
 	switch {
 	case reason == "ErrImageNeverPull":
 		o.Remedy = "load the image onto the node, or change imagePullPolicy"
-	case reason == "InvalidImageName", has(`not ?found|(manifest|name)[ _]unknown|no match`):
+	case says(message, `platform`):
+		o.Remedy = platformRemedy
+	case reason == "InvalidImageName", says(message, `not ?found|(manifest|name)[ _]unknown|no match`):
 		o.Remedy = "correct the image's name or tag, or push it"
-	case has(`denied|unauthori[sz]ed|forbidden`):
+	case says(message, `denied|unauthori[sz]ed|forbidden`):
 		o.Remedy = "correct the image's name, or add imagePullSecrets if it is private"
 	default:
-		o.Remedy, o.fatal, o.patience = "check the image's name, and that the node can reach its registry", false, absencePatience
+		o.Remedy, o.fatal, o.patience = pullAdvice.on(message), false, absencePatience
 	}
 	return o
 }
@@ -93,18 +142,17 @@ func crashObstacle(spec *corev1.Container, exit *corev1.ContainerStateTerminated
 		Cause:  fmt.Sprintf("container %s exited with code %d", spec.Name, exit.ExitCode),
 		Remedy: "fix the program or its configuration",
 	}
-	switch {
+	switch known, limit := exitAdvice[exit.ExitCode], spec.Resources.Limits.Memory(); {
+	case exit.Reason == oomKilled && !limit.IsZero():
+		o.Cause, o.Remedy = fmt.Sprintf("%s: it ran out of memory (limit %s)", o.Cause, limit), "raise its memory limit, or use less"
 	case exit.Reason == oomKilled:
-		o.Cause, o.Remedy = o.Cause+": it ran out of memory", "raise its memory limit, or use less"
-		if limit := spec.Resources.Limits.Memory(); !limit.IsZero() {
-			o.Cause += fmt.Sprintf(" (limit %s)", limit)
-		} else {
-			o.Cause, o.Remedy = o.Cause+": the node had no more to give", "give it a memory request and limit, or use less"
-		}
+		o.Cause, o.Remedy = o.Cause+": it ran out of memory: the node had no more to give", "give it a memory request and limit, or use less"
 	case exit.Reason == "StartError", exit.Reason == "ContainerCannotRun":
-		o.Cause, o.Remedy = fmt.Sprintf("container %s cannot start: %s", spec.Name, exit.Message), "correct its command, or the image"
-	case exit.ExitCode == 0:
-		o.Remedy = "keep the program in the foreground, or run it as a Job"
+		o.Cause, o.Remedy = fmt.Sprintf("container %s cannot start: %s", spec.Name, exit.Message), startAdvice.on(exit.Message)
+	case objects.EndedByNode(exit):
+		o.Cause, o.Remedy = fmt.Sprintf("container %s was ended by its node (%s)", spec.Name, exit.Reason), failedPodAdvice.on("shutdown")
+	case known.remedy != "":
+		o.Cause, o.Remedy = strings.TrimSuffix(o.Cause+": "+known.meaning, ": "), known.remedy
 	}
 	return o
 }
@@ -125,10 +173,12 @@ func probeObstacle(spec *corev1.Container, name string, probe *corev1.Probe, eve
 	}
 	o := &Obstacle{
 		Reason: "Probe", Cause: fmt.Sprintf("container %s has not passed its %s probe (%s)", spec.Name, name, what),
-		Remedy: "correct the probe, or give the program more time to start",
+		Remedy: probeAdvice.on(event), showLog: event != "",
 	}
 	if _, why, ok := strings.Cut(event, ": "); ok {
 		o.Cause = fmt.Sprintf("container %s fails its %s probe (%s): %s", spec.Name, name, what, strings.TrimSpace(why))
+	} else if probe != nil && probe.InitialDelaySeconds > 0 {
+		o.Remedy = fmt.Sprintf("it is first tried %ds after the start: wait, or lower initialDelaySeconds", probe.InitialDelaySeconds)
 	}
 	if port != "" && len(spec.Ports) > 0 && !hasPort(spec.Ports, port) {
 		o.Remedy = fmt.Sprintf("correct the probe's port: the container declares %s", portList(spec.Ports))

@@ -51,7 +51,10 @@ func (c *Client) whyIngress(ctx context.Context, in *networkingv1.Ingress) (stri
 		}
 	}
 	if len(in.Status.LoadBalancer.Ingress) == 0 {
-		const remedy = "check that its class has a controller, and that a node is Ready"
+		remedy := "check that its class has a controller, and that a node is Ready"
+		if ours {
+			remedy = noAddressRemedy
+		}
 		return "it has no address", c.whyNoAddress(ctx, &in.ObjectMeta, remedy), nil
 	}
 	if o := c.whyNoHTTPS(ctx, in); o != nil {
@@ -113,6 +116,8 @@ func unsupported(ours bool, cause string) *Obstacle {
 	}
 }
 
+const noAddressRemedy = "Wherry gives it the addresses of the Ready nodes: check with `kubectl get nodes` that there is one"
+
 // whyNoAddress explains a LoadBalancer or an Ingress that is pending.
 func (c *Client) whyNoAddress(ctx context.Context, meta *metav1.ObjectMeta, remedy string) *Obstacle {
 	if o := c.portInUse(ctx, meta); o != nil {
@@ -130,12 +135,16 @@ func (c *Client) portInUse(ctx context.Context, meta *metav1.ObjectMeta) *Obstac
 	return &Obstacle{Reason: "PortInUse", Cause: last.Message, Remedy: "choose another port, or free that one"}
 }
 
-// latestEvent returns nil if an object has none for a reason, or none that the user may see.
-func (c *Client) latestEvent(ctx context.Context, meta *metav1.ObjectMeta, reason string) *corev1.Event {
-	selector := "reason=" + reason + ",involvedObject.uid=" + string(meta.UID)
-	events, err := c.core.Events(meta.Namespace).List(ctx, metav1.ListOptions{FieldSelector: selector})
-	if err != nil || len(events.Items) == 0 {
+// latestEvent returns nil if an object has none for any of some reasons, or none that the user may see.
+func (c *Client) latestEvent(ctx context.Context, meta *metav1.ObjectMeta, reasons ...string) (latest *corev1.Event) {
+	events, err := c.core.Events(meta.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(meta.UID)})
+	if err != nil {
 		return nil
 	}
-	return new(slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }))
+	for i := range events.Items {
+		if e := &events.Items[i]; slices.Contains(reasons, e.Reason) && (latest == nil || !e.LastTimestamp.Before(&latest.LastTimestamp)) {
+			latest = e
+		}
+	}
+	return latest
 }

@@ -16,24 +16,11 @@ const evictionBackOff = "EvictionBackOff"
 
 // evictionObstacle explains a node's words for why it failed a pod.
 func evictionObstacle(message string) *Obstacle {
-	o := &Obstacle{Reason: "Evicted", Cause: "the node failed a pod: " + strings.TrimSpace(message), patience: absencePatience}
-	has := func(text string) bool { return strings.Contains(message, text) }
-	switch {
-	case has("resource: memory"), has("MemoryPressure"):
-		o.Remedy = "give it a memory request and limit that the node has room for, or use less"
-	case has("resource: pids"), has("PIDPressure"):
-		o.Remedy = "find what starts processes without end"
-	case has("resource: ephemeral-storage"), has("DiskPressure"):
-		o.Remedy = diskRemedy + ", and have it write less"
-	case has("exceed"):
-		o.Remedy = "raise that limit, or write less"
-	default:
-		o.Remedy = "let the scheduler choose the node, or ask for less"
+	return &Obstacle{
+		Reason: "Evicted", Cause: "the node failed a pod: " + strings.TrimSpace(message),
+		Remedy: failedPodAdvice.on(message), patience: absencePatience,
 	}
-	return o
 }
-
-const diskRemedy = "free room on the node's disk"
 
 // evictions returns the current revision's evicted pods, oldest first.
 func (s *state) evictions() []*corev1.Pod {
@@ -54,8 +41,6 @@ func (s *state) blameShortage(o *Obstacle) {
 	case underPressure && len(evicted) > 0:
 		why := evictionObstacle(evicted[len(evicted)-1].Status.Message)
 		o.Reason, o.Cause, o.Details, o.Remedy = why.Reason, why.Cause, []string{o.Cause}, why.Remedy
-	case underPressure:
-		o.Remedy = "wait for the node's pressure to pass, or free what it lacks: `wherry why node/NAME` says what"
 	}
 	if why := s.processLimit(o.pod); why != "" {
 		o.Details = append(o.Details, why+": start fewer, or raise the node's --pod-max-pids")

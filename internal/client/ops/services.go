@@ -69,7 +69,13 @@ func (c *Client) whyService(ctx context.Context, svc *corev1.Service) (string, *
 	summary, o, err := c.whyEndpoints(ctx, svc)
 	pending := svc.Spec.Type == corev1.ServiceTypeLoadBalancer && len(svc.Status.LoadBalancer.Ingress) == 0
 	if pending && err == nil && !o.known() {
-		return "it has no address", c.whyNoAddress(ctx, &svc.ObjectMeta, "check that the cluster has a load balancer for it"), nil
+		remedy := "check that the cluster has a load balancer for it"
+		if class := svc.Spec.LoadBalancerClass; class != nil {
+			remedy = "check that the controller of the class " + *class + " runs, or create the Service with no loadBalancerClass"
+		} else if c.isWherry() {
+			remedy = noAddressRemedy
+		}
+		return "it has no address", c.whyNoAddress(ctx, &svc.ObjectMeta, remedy), nil
 	}
 	return summary, o, err
 }
@@ -92,11 +98,44 @@ func (c *Client) whyEndpoints(ctx context.Context, svc *corev1.Service) (string,
 	}
 	serving := len(slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !objects.PodReady(&pod) }))
 	summary := fmt.Sprintf("%d of %s ready", serving, count(len(pods), "pod"))
+	if len(pods) == 0 {
+		if o := c.whyNoPods(ctx, svc); o != nil {
+			return summary, o, nil
+		}
+	}
 	if o := mismatch(svc, pods); o != nil || serving > 0 {
 		return summary, o, nil
 	}
 	_, o, err := c.why(ctx, ref{builtin("", "Pod"), svc.Namespace, pods[0].Name})
 	return summary, o, err
+}
+
+// whyNoPods explains a workload that would give a Service its pods, and has none. It returns nil if there is no such workload.
+func (c *Client) whyNoPods(ctx context.Context, svc *corev1.Service) *Obstacle {
+	for _, k := range []kind{builtin("apps", "Deployment"), builtin("apps", "StatefulSet"), builtin("apps", "DaemonSet")} {
+		list, err := c.api(k, svc.Namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			continue
+		}
+		for i := range list.Items {
+			w := as[workload](&list.Items[i])
+			if !labels.SelectorFromSet(svc.Spec.Selector).Matches(labels.Set(w.Spec.Template.Labels)) {
+				continue
+			}
+			r := ref{k, svc.Namespace, w.Name}
+			switch _, o, _ := c.why(ctx, r); {
+			case o != nil:
+				o.Cause = fmt.Sprintf("%s: %s", r, o.Cause)
+				return o
+			case w.desired() > 0: // It has got a pod meanwhile.
+			case k.Kind == "DaemonSet":
+				return &Obstacle{Reason: "NoPods", Cause: r.String() + " suits no node", Remedy: "correct its nodeSelector or its tolerations"}
+			default:
+				return &Obstacle{Reason: "NoPods", Cause: r.String() + " has 0 replicas", Remedy: "wherry scale " + r.String() + " --replicas 1"}
+			}
+		}
+	}
+	return nil
 }
 
 // warnOfServices checks each Service against the pods that there will be: those of

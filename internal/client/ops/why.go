@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -12,12 +11,9 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	podresource "k8s.io/component-helpers/resource"
-	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 const (
@@ -59,7 +55,9 @@ func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, e
 	case err != nil:
 		return "", nil, err
 	case obj.GetDeletionTimestamp() != nil:
-		o, err = c.whyNotDeleted(ctx, r, obj)
+		if o, err = c.whyNotDeleted(ctx, r, obj); err == nil {
+			c.blameHolder(ctx, r, obj, o)
+		}
 		return "it is being deleted", o, err
 	case r.kind.is("", "Service"):
 		return c.whyService(ctx, as[corev1.Service](obj))
@@ -84,15 +82,29 @@ func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, e
 	}
 	summary = s.summary()
 	if s.done() && s.current != nil {
-		if n := s.restarts(); n > 0 {
-			summary += ", after " + count(n, "restart")
-		}
 		if o = s.failingRequests(); o != nil {
 			o.Details = c.logTail(ctx, o.pod, o.container)
 		}
-		return summary + s.shortages() + s.canaryNote() + c.autoscalingNote(ctx, r), o, nil
+		return summary + s.shortages() + s.restartNote() + s.canaryNote() + c.autoscalingNote(ctx, r), o, nil
 	}
-	return summary + c.autoscalingNote(ctx, r), c.explain(ctx, s), nil
+	if o = c.explain(ctx, s); o.crashes == 0 {
+		summary += s.restartNote()
+	}
+	return summary + c.autoscalingNote(ctx, r), o, nil
+}
+
+// blameHolder adds to the obstacle of a deletion the pod that holds a PVC, or the node that holds a pod.
+func (c *Client) blameHolder(ctx context.Context, r ref, obj *object, o *Obstacle) {
+	switch {
+	case r.kind.is("", "PersistentVolumeClaim"):
+		if pod := c.userOf(ctx, r.namespace, r.name); pod != nil {
+			o.Remedy = fmt.Sprintf("delete pod %s, which uses it, or the workload of that pod", pod.Name)
+		}
+	case r.kind.is("", "Pod") && len(obj.GetFinalizers()) == 0:
+		if down := c.whyNodeIsDown(ctx, as[corev1.Pod](obj)); down != nil {
+			o.Details, o.Remedy = append(o.Details, down.Cause), down.Remedy
+		}
+	}
 }
 
 // explain says why a workload is not done, with the details that take further requests.
@@ -111,13 +123,25 @@ func (c *Client) detail(ctx context.Context, s *state, o *Obstacle) *Obstacle {
 	if o == nil || o.Reason == starting {
 		o = cmp.Or(s.oldObstacle(), o, s.workloadObstacle())
 	}
+	if down := c.whyNodeIsDown(ctx, o.pod); down != nil {
+		return down
+	}
+	if o.Reason == starting && o.pod != nil {
+		c.explainWait(ctx, o)
+	}
 	switch {
 	case o.Reason == unschedulable:
-		o.Details = append(c.unboundPVCs(ctx, o.pod), c.nodeLacks(ctx, o.pod)...)
+		c.explainMisfit(ctx, s, o)
 	case o.crashes > 0 || o.showLog:
-		o.Details = c.logTail(ctx, o.pod, o.container)
+		o.Details = append(o.Details, c.logTail(ctx, o.pod, o.container)...)
+		if o.Reason == crashing && says(o.Details[len(o.Details)-1], "exec format error") {
+			o.Remedy = platformRemedy
+		}
 	case o.Reason == jobFailed:
 		c.quoteKeptLog(ctx, o, s.ref, &s.Spec.Template.Spec, s.CreationTimestamp.Time)
+	}
+	if failure := s.condition("Failed"); s.failedJob() && o.Reason != jobFailed {
+		o.Details = append(o.Details, "the Job has given up: "+failure.Message)
 	}
 	s.blameShortage(o)
 	return o
@@ -167,7 +191,41 @@ func (s *state) workloadObstacle() *Obstacle {
 			Remedy: "if this lasts, check that the cluster's controllers run",
 		}
 	}
-	return &Obstacle{Reason: starting, Cause: "it is under way, and reports no problem", Remedy: "wait"}
+	return s.underWay()
+}
+
+// underWay names what a workload with no fault is waiting for.
+func (s *state) underWay() *Obstacle {
+	var stopping, ready *corev1.Pod
+	for _, r := range s.revisions {
+		for _, pod := range r.pods {
+			if pod.DeletionTimestamp != nil {
+				stopping = pod
+			} else if objects.PodReady(pod) && r == s.current {
+				ready = pod
+			}
+		}
+	}
+	switch {
+	case s.Kind == "Job" && ready != nil:
+		return waiting("wait, or follow it with `wherry logs "+s.ref.String()+" -f`",
+			"pod %s has run since %s", ready.Name, moment(ready.CreationTimestamp.Time))
+	case s.Kind == "Job" && ptr.Deref(s.Spec.Parallelism, 1) == 0:
+		return &Obstacle{Reason: "Paused", Cause: "its parallelism is 0", Remedy: "raise spec.parallelism"}
+	case s.Kind == "Job" && ptr.Deref(s.Spec.ManagedBy, batchv1.JobControllerName) != batchv1.JobControllerName:
+		return waiting("if this lasts, check that it runs, or create the Job with no managedBy", "it is left to the controller %s", *s.Spec.ManagedBy)
+	case stopping != nil:
+		o := waiting("wait; a program that ends at SIGTERM need not take its whole terminationGracePeriodSeconds",
+			"pod %s has yet to stop, and is %s", stopping.Name, deletionWaitsFor(&stopping.ObjectMeta))
+		if len(finalizers(&stopping.ObjectMeta)) > 0 {
+			o.Remedy = finalizerRemedy
+		}
+		o.pod = stopping
+		return o
+	case ready != nil && s.Spec.MinReadySeconds > 0:
+		return waiting("wait, or lower minReadySeconds", "a pod must stay ready for %ds before it counts", s.Spec.MinReadySeconds)
+	}
+	return waiting("wait", "it is under way, and reports no problem")
 }
 
 // logTail returns the last lines that a container logged, in the run that crashed if one did.
@@ -199,85 +257,6 @@ func quoteLog(pod string, log []string) []string {
 
 func suspended() *Obstacle {
 	return &Obstacle{Reason: "Paused", Cause: "it is suspended", Remedy: "set spec.suspend to false"}
-}
-
-// nodeLacks says what each node lacks for a pod, if the user may see the nodes.
-func (c *Client) nodeLacks(ctx context.Context, pod *corev1.Pod) (lines []string) {
-	nodes, err := c.core.Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil
-	}
-	need := podresource.PodRequests(pod, podresource.PodResourcesOptions{})
-	need[corev1.ResourcePods] = resource.MustParse("1")
-	for i := range nodes.Items[:min(len(nodes.Items), maxListed)] {
-		node := &nodes.Items[i]
-		var lacks []string
-		if fits, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); !fits {
-			lacks = append(lacks, "does not match the pod's nodeSelector or affinity")
-		}
-		bars := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
-		taint, barred := scheduling.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations, bars, true)
-		if node.Spec.Unschedulable {
-			lacks = append(lacks, "is cordoned")
-		} else if barred {
-			lacks = append(lacks, "has the taint "+taint.ToString())
-		}
-		onNode := metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName=" + node.Name}
-		neighbours, err := c.core.Pods("").List(ctx, onNode)
-		if err != nil {
-			neighbours = &corev1.PodList{} // a request for more than the whole node can still be reported
-		}
-		for _, name := range slices.Sorted(maps.Keys(need)) {
-			wanted, free := need[name], node.Status.Allocatable[name].DeepCopy()
-			for j := range neighbours.Items {
-				free.Sub(podresource.PodRequests(&neighbours.Items[j], podresource.PodResourcesOptions{})[name])
-				if name == corev1.ResourcePods {
-					free.Sub(wanted)
-				}
-			}
-			if !wanted.IsZero() && wanted.Cmp(free) > 0 {
-				lacks = append(lacks, fmt.Sprintf("has %s %s free, and the pod needs %s", &free, name, &wanted))
-			}
-		}
-		if len(lacks) > 0 {
-			lines = append(lines, node.Name+" "+strings.Join(lacks, "; "))
-		}
-	}
-	if more := len(nodes.Items) - maxListed; more > 0 {
-		lines = append(lines, "and "+count(more, "more node"))
-	}
-	return lines
-}
-
-func (c *Client) unboundPVCs(ctx context.Context, pod *corev1.Pod) (lines []string) {
-	for _, volume := range pod.Spec.Volumes {
-		if source := volume.PersistentVolumeClaim; source != nil {
-			claim := ref{builtin("", "PersistentVolumeClaim"), pod.Namespace, source.ClaimName}
-			if _, o, err := c.why(ctx, claim); err == nil && o != nil && o.Reason != "Full" {
-				lines = append(lines, fmt.Sprintf("%s: %s", claim, o.Cause))
-			}
-		}
-	}
-	return lines
-}
-
-func (c *Client) whyPVC(ctx context.Context, claim *corev1.PersistentVolumeClaim) (string, *Obstacle, error) {
-	if claim.Status.Phase == corev1.ClaimBound {
-		return "it is bound to " + claim.Spec.VolumeName, c.whyFull(ctx, claim), nil
-	}
-	o := &Obstacle{
-		Reason: "Unbound",
-		Cause:  "it has no volume",
-		Remedy: "check that its StorageClass exists and can provision it, and that a pod uses it",
-	}
-	if class := claim.Spec.StorageClassName; class != nil && *class != "" {
-		o.Cause += " from the StorageClass " + *class
-	}
-	events, err := c.core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
-	if err == nil && len(events.Items) > 0 {
-		o.Cause += ": " + events.Items[len(events.Items)-1].Message
-	}
-	return "it is " + strings.ToLower(string(claim.Status.Phase)), o, nil
 }
 
 func controllerRefused(message string) *Obstacle {

@@ -3,7 +3,6 @@ package ops
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -32,12 +31,7 @@ func (c *Client) quoteKeptLog(ctx context.Context, o *Obstacle, r ref, template 
 		return
 	}
 	if run.ExitCode != 0 {
-		spec := &corev1.Container{Name: run.Container}
-		for _, candidate := range slices.Concat(template.InitContainers, template.Containers) {
-			if candidate.Name == run.Container {
-				spec = &candidate
-			}
-		}
+		spec := containerOf(&corev1.Pod{Spec: *template}, run.Container)
 		crash := crashObstacle(spec, &corev1.ContainerStateTerminated{ExitCode: run.ExitCode, Reason: run.Reason})
 		o.Details = append(o.Details, strings.TrimSuffix(crash.Cause, ": "))
 		if run.Reason == oomKilled {
@@ -69,11 +63,19 @@ func (c *Client) whyCronJob(ctx context.Context, r ref, cron *batchv1.CronJob) (
 		}
 	}
 	scheduled, succeeded := cron.Status.LastScheduleTime, cron.Status.LastSuccessfulTime
-	refusal := c.latestEvent(ctx, &cron.ObjectMeta, "FailedCreate")
+	trouble := c.latestEvent(ctx, &cron.ObjectMeta, "FailedCreate", "MissSchedule", "UnparseableSchedule", "SuccessfulCreate")
+	if trouble != nil && last != nil && last.GetCreationTimestamp().After(trouble.LastTimestamp.Time) {
+		trouble = nil
+	}
 	switch {
-	case refusal != nil && (last == nil || refusal.LastTimestamp.After(last.GetCreationTimestamp().Time)) &&
-		(scheduled == nil || refusal.LastTimestamp.After(scheduled.Time.Add(time.Minute))):
-		return "it cannot start a Job", controllerRefused(refusal.Message), nil
+	case trouble != nil && trouble.Reason == "FailedCreate":
+		return "it cannot start a Job", controllerRefused(trouble.Message), nil
+	case trouble != nil && trouble.Reason != "SuccessfulCreate":
+		o := &Obstacle{Reason: "Schedule", Cause: trouble.Message, Remedy: "correct its schedule or its timeZone"}
+		if trouble.Reason == "MissSchedule" {
+			o.Remedy = "raise startingDeadlineSeconds or remove it, so that a Job may start late"
+		}
+		return "it has not started its latest Job", o, nil
 	case last != nil && (scheduled == nil || !last.GetCreationTimestamp().Time.Before(scheduled.Time)):
 		summary, o, err := c.why(ctx, ref{jobs, cron.Namespace, last.GetName()})
 		return strings.Replace(summary, "it", kindAndName(last), 1), o, err
@@ -82,10 +84,10 @@ func (c *Client) whyCronJob(ctx context.Context, r ref, cron *batchv1.CronJob) (
 			Reason: unknown, Cause: "a CronJob is judged by its latest Job", Remedy: "ask again once it has run",
 		}, nil
 	case succeeded != nil && !succeeded.Before(scheduled):
-		return "its latest Job completed at " + succeeded.Local().Format(time.DateTime), nil, nil
+		return "its latest Job completed at " + moment(succeeded.Time), nil, nil
 	}
 	o := &Obstacle{
-		Reason: jobFailed, Cause: "the Job of " + scheduled.Local().Format(time.DateTime) + " was removed, and had not completed",
+		Reason: jobFailed, Cause: "the Job of " + moment(scheduled.Time) + " was removed, and had not completed",
 		Remedy: fmt.Sprintf("fix the cause; to try at once: kubectl create job --from %s NAME", r),
 	}
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)

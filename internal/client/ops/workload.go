@@ -41,6 +41,9 @@ type workload struct {
 		// The first of these is a Deployment's, and the second a Job's.
 		ProgressDeadlineSeconds *int64 `json:"progressDeadlineSeconds"`
 		TTLSecondsAfterFinished *int64 `json:"ttlSecondsAfterFinished"`
+		// Only a Job has these.
+		Parallelism *int32  `json:"parallelism"`
+		ManagedBy   *string `json:"managedBy"`
 
 		UpdateStrategy struct {
 			Type          string `json:"type"`

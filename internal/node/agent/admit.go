@@ -125,7 +125,7 @@ func misfit(pod *corev1.Pod, node *corev1.Node, neighbours []*corev1.Pod) (reaso
 	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); !matches {
 		return "NodeAffinity", "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector"
 	}
-	if slices.ContainsFunc(neighbours, func(other *corev1.Pod) bool { return shareHostPort(pod, other) }) {
+	if slices.ContainsFunc(neighbours, func(other *corev1.Pod) bool { return objects.SharedHostPort(pod, other) != 0 }) {
 		return "NodePorts", "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports"
 	}
 	expels := func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute && !tolerates(t) }
@@ -164,22 +164,4 @@ func shortage(pod *corev1.Pod, node *corev1.Node, neighbours []*corev1.Pod) (rea
 		}
 	}
 	return "", ""
-}
-
-func shareHostPort(a, b *corev1.Pod) bool {
-	hostPorts := func(pod *corev1.Pod) (ports []corev1.ContainerPort) {
-		for i := range pod.Spec.Containers {
-			ports = append(ports, pod.Spec.Containers[i].Ports...)
-		}
-		return slices.DeleteFunc(ports, func(p corev1.ContainerPort) bool { return p.HostPort == 0 })
-	}
-	everywhere := func(p corev1.ContainerPort) bool { return p.HostIP == "" || p.HostIP == "0.0.0.0" }
-	for _, p := range hostPorts(a) {
-		for _, q := range hostPorts(b) {
-			if p.HostPort == q.HostPort && p.Protocol == q.Protocol && (p.HostIP == q.HostIP || everywhere(p) || everywhere(q)) {
-				return true
-			}
-		}
-	}
-	return false
 }
