@@ -75,7 +75,7 @@ func serve(dir string) error {
 
 	e := &edge{end: end, listeners: map[role]*listener{}, logLines: make(logLines, 64)}
 	e.log = slog.New(slog.NewJSONHandler(e.logLines, &slog.HandlerOptions{Level: &e.logLevel}))
-	e.proxy = proxy.New(proxy.Config{AccessLog: filepath.Join(dir, accessLog), Log: e.log})
+	e.proxy = proxy.New(proxy.Config{AccessLog: filepath.Join(dir, accessLog), Control: mark, Log: e.log})
 	var err error
 	if e.executable, err = executableID(); err != nil {
 		return err

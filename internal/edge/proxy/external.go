@@ -27,12 +27,12 @@ const (
 
 // newOutside returns the transport to servers outside the cluster. It judges the
 // address that it connects to, so what a name resolves to makes no difference.
-func newOutside(mayCall func(netip.Addr) bool) *http.Transport {
-	dialer := &net.Dialer{Timeout: dialTimeout, Control: func(_, address string, _ syscall.RawConn) error {
+func newOutside(mayCall func(netip.Addr) bool, control func(syscall.RawConn) error) *http.Transport {
+	dialer := &net.Dialer{Timeout: dialTimeout, Control: func(_, address string, socket syscall.RawConn) error {
 		if to, err := netip.ParseAddrPort(address); err != nil || !mayCall(to.Addr()) {
 			return fmt.Errorf("%s is a loopback, link-local or metadata address", address)
 		}
-		return nil
+		return control(socket)
 	}}
 	return &http.Transport{
 		DialContext: dialer.DialContext, TLSHandshakeTimeout: dialTimeout, DisableCompression: true, MaxResponseHeaderBytes: maxAuthAnswer,

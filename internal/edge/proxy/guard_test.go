@@ -168,7 +168,7 @@ func TestAServerOutsideTheCluster(t *testing.T) {
 	defer secure.Close()
 	// resolve stands in for DNS, and leaves the check of the address as it is.
 	resolve := func(to *httptest.Server, mayCall func(netip.Addr) bool) {
-		s.proxy.outside = newOutside(mayCall)
+		s.proxy.outside = newOutside(mayCall, s.proxy.control)
 		t.Cleanup(s.proxy.outside.CloseIdleConnections)
 		connect := s.proxy.outside.DialContext
 		s.proxy.outside.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/wherry-k8s/wherry/internal/base/conns"
@@ -28,7 +29,9 @@ const idleTimeout = 2 * time.Minute
 type Config struct {
 	// AccessLog is the path of the file for routes that ask to be logged.
 	AccessLog string
-	Log       *slog.Logger
+	// Control, if set, is given each socket by which the proxy connects to a pod or any other server.
+	Control func(syscall.RawConn) error
+	Log     *slog.Logger
 }
 
 // Server serves a table's hosts.
@@ -44,6 +47,7 @@ type Server struct {
 	limits    *limits
 	passwords *passwords
 	outside   *http.Transport
+	control   func(syscall.RawConn) error
 
 	// Only Apply writes the maps, so it alone may read them without the lock.
 	mu           sync.Mutex
@@ -61,13 +65,17 @@ type Server struct {
 
 // New returns a server with an empty table.
 func New(cfg Config) *Server {
+	if cfg.Control == nil {
+		cfg.Control = func(syscall.RawConn) error { return nil }
+	}
 	s := &Server{
 		log:          cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 		compressors:  make(chan struct{}, max(conns.Size()/(4*compressorCost), 1)),
 		chains:       map[string]*chain{},
 		limits:       newLimits(),
 		passwords:    newPasswords(),
-		outside:      newOutside(filters.MayCall),
+		outside:      newOutside(filters.MayCall, cfg.Control),
+		control:      cfg.Control,
 		news:         make(chan struct{}, 1),
 		trials:       map[traffic.Trial]*trial{},
 		failing:      map[*upstream]bool{},

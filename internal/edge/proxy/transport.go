@@ -9,6 +9,7 @@ import (
 	"net/http/httptrace"
 	"net/textproto"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -33,9 +34,13 @@ type transport interface {
 	closeIdle()
 }
 
-func newTransport(e endpoint) transport {
+func newTransport(e endpoint, control func(syscall.RawConn) error) transport {
 	dial := func(ctx context.Context) (net.Conn, error) {
-		return (&net.Dialer{Timeout: cmp.Or(e.protocol.ConnectTimeout, dialTimeout)}).DialContext(ctx, "tcp", e.address.String())
+		dialer := net.Dialer{
+			Timeout: cmp.Or(e.protocol.ConnectTimeout, dialTimeout),
+			Control: func(_, _ string, socket syscall.RawConn) error { return control(socket) },
+		}
+		return dialer.DialContext(ctx, "tcp", e.address.String())
 	}
 	idleTimeout := cmp.Or(e.protocol.IdleTimeout, podIdleTimeout)
 	if !e.protocol.HTTP2 && !e.protocol.TLS {

@@ -51,7 +51,7 @@ func (s *Server) setBackendLocked(key string, to *table.Backend) {
 	for _, address := range to.Endpoints {
 		e := endpoint{address, to.Protocol}
 		if s.upstreams[e] == nil {
-			s.upstreams[e] = &upstream{endpoint: e, host: address.String(), token: podToken(address), transport: newTransport(e)}
+			s.upstreams[e] = &upstream{endpoint: e, host: address.String(), token: podToken(address), transport: newTransport(e, s.control)}
 		}
 		s.upstreams[e].backends++
 		s.upstreams[e].pod = to.Pods[address]
