@@ -2,10 +2,12 @@ package controller
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/registry/events"
@@ -133,4 +135,23 @@ func Normal(about kinds.Object, reason, format string, args ...any) Event {
 // Warning returns an event that says something is wrong.
 func Warning(about kinds.Object, reason, format string, args ...any) Event {
 	return Event{About: about, Warning: true, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Unrecorded drops the events that exist already. Repeating them at each change nearby would use up their allowance.
+func Unrecorded(state State, warnings []Action) []Action {
+	type said struct {
+		about   types.UID
+		message string
+	}
+	recorded, listed := map[said]bool{}, map[string]bool{}
+	return slices.DeleteFunc(warnings, func(action Action) bool {
+		warning := action.(Event)
+		if namespace := warning.About.GetNamespace(); !listed[namespace] {
+			listed[namespace] = true
+			for e := range kinds.Events.List(state, namespace) {
+				recorded[said{e.InvolvedObject.UID, e.Message}] = true
+			}
+		}
+		return recorded[said{warning.About.GetUID(), warning.Message}]
+	})
 }

@@ -28,7 +28,7 @@ func (c *Catalog) Decode(r store.Record) (Object, error) {
 		obj = k.New()
 	} else if r.Key.Resource == ClusterSecrets.Resource() {
 		obj = &corev1.Secret{}
-	} else if r.Key.Resource == PushedImages.Resource() {
+	} else if r.Key.Resource == PushedImages.Resource() || r.Key.Resource == PolicyShares.Resource() {
 		obj = &corev1.ConfigMap{}
 	}
 	if m, ok := obj.(message); ok {

@@ -51,6 +51,7 @@ const (
 	IngressClasses       store.Table[*networkingv1.IngressClass]    = "ingressclasses.networking.k8s.io"
 	Ingresses            store.Table[*networkingv1.Ingress]         = "ingresses.networking.k8s.io"
 	Leases               store.Table[*coordinationv1.Lease]         = "leases.coordination.k8s.io"
+	NetworkPolicies      store.Table[*networkingv1.NetworkPolicy]   = "networkpolicies.networking.k8s.io"
 	PodDisruptionBudgets store.Table[*policyv1.PodDisruptionBudget] = "poddisruptionbudgets.policy"
 	PriorityClasses      store.Table[*schedulingv1.PriorityClass]   = "priorityclasses.scheduling.k8s.io"
 	RuntimeClasses       store.Table[*nodev1.RuntimeClass]          = "runtimeclasses.node.k8s.io"
@@ -62,4 +63,6 @@ const (
 	ClusterSecrets store.Table[*corev1.Secret] = "secrets.wherry"
 	// PushedImages holds what each pushed name stands for. No route serves it.
 	PushedImages store.Table[*corev1.ConfigMap] = "images.wherry"
+	// PolicyShares holds, in a joined node's mirror alone, that node's share of the NetworkPolicies.
+	PolicyShares store.Table[*corev1.ConfigMap] = "policies.wherry"
 )

@@ -73,6 +73,8 @@ const (
 	IngressClass = "wherry"
 	// IngressController, in an IngressClass, gives that class to the built-in ingress.
 	IngressController = "wherry/ingress"
+	// Edge is the value of the label k8s-app by which a NetworkPolicy selects the built-in ingress, in kube-system.
+	Edge = "wherry-edge"
 )
 
 // The controllers' notes on workloads. Those on a revision are labels or
@@ -145,6 +147,8 @@ const (
 	NodeKey = "wherry/node-key"
 	// VolumeRoot is the directory in which the node keeps provisioned volumes. A node without one has no storage.
 	VolumeRoot = "wherry/volume-root"
+	// EnforcesPolicies marks a node that enforces NetworkPolicies, which those of earlier versions do not.
+	EnforcesPolicies = "wherry/enforces-network-policies"
 )
 
 // The marks of a PersistentVolume that is a directory on a node.

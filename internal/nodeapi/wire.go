@@ -37,6 +37,7 @@ const (
 	// SignalsPath takes a list of Signals.
 	SignalsPath = "/wherry/nodes/signals"
 	// DrainPath takes a reference to a pod, and answers once the other nodes have released it.
+	// For a pod that is starting, that is once their NetworkPolicies are up to date.
 	DrainPath = "/wherry/nodes/drain"
 	// AnswerPath answers the call in the parameter "id". For a Dial, the
 	// request upgrades its connection to TunnelProtocol.

@@ -15,6 +15,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
 	"github.com/wherry-k8s/wherry/internal/auth/rbac"
 	"github.com/wherry-k8s/wherry/internal/controller/cronjob"
+	"github.com/wherry-k8s/wherry/internal/controller/networkpolicy"
 	"github.com/wherry-k8s/wherry/internal/registry"
 	"github.com/wherry-k8s/wherry/internal/server/custom"
 	"github.com/wherry-k8s/wherry/internal/server/images"
@@ -46,7 +47,7 @@ func (p *Plane) admission() registry.Admission {
 			[]step{configured.Mutate(builtin, with("MutatingAdmissionPolicy"), with("MutatingAdmissionWebhook")), ingress.Queue},
 		),
 		Validate: slices.Concat(
-			[]step{rbac.PreventEscalation, rbac.CheckSigner, ingress.Check, images.Warn},
+			[]step{rbac.PreventEscalation, rbac.CheckSigner, ingress.Check, images.Warn, networkpolicy.Warn},
 			steps("CertificateSubjectRestriction", rbac.CheckSubject),
 			steps("LimitRanger", limitrange.Check),
 			steps("PodSecurity", podsecurity.Check),

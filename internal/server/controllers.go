@@ -17,6 +17,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller/job"
 	"github.com/wherry-k8s/wherry/internal/controller/loadbalancer"
 	"github.com/wherry-k8s/wherry/internal/controller/namespace"
+	"github.com/wherry-k8s/wherry/internal/controller/networkpolicy"
 	"github.com/wherry-k8s/wherry/internal/controller/nodes"
 	"github.com/wherry-k8s/wherry/internal/controller/quota"
 	"github.com/wherry-k8s/wherry/internal/controller/replicaset"
@@ -62,6 +63,7 @@ func Controllers(rootCA []byte, sign token.Signer, apiService *corev1.Service) [
 		aggregation.New(),
 		loadbalancer.New(),
 		ingress.New(),
+		networkpolicy.New(),
 		requests.New(),
 		nodes.NewLiveness(),
 		quota.New(),

@@ -3,10 +3,11 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -15,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/objects/objectstest"
 )
 
@@ -89,14 +89,13 @@ func TestSleepSurvivesARestartAndAReboot(t *testing.T) {
 		s.check(syscall.Unmount(point, syscall.MNT_DETACH))
 	}
 	c.start()
-	s.eventually(func() error {
-		if pod := s.pod("a"); strings.Contains(url, pod.Status.PodIP+":") || !objects.PodAsleep(pod) {
-			return errors.New("the pod is not yet asleep at a new address")
-		}
-		return nil
+	s.eventually(func() error { // The pod keeps its address, so its status does not show that its sandbox is back.
+		_, err := os.Stat(filepath.Join(c.dataDir, "node", "pods", string(s.pod("a").UID), "sandbox", "sandbox.json"))
+		return err
 	})
+	s.awaitSleep("a")
 	s.same(readText(dir+"/inits"), "init", "init")
-	s.same(s.get("http://"+s.pod("a").Status.PodIP+":8080", ""), "v1 a")
+	s.same(s.get(url, ""), "v1 a")
 	s.same(objectstest.Summary(s.awaitSleep("a")), "Running Completed:0+ ready") // as after any reboot, its init container ran again
 	s.same(objectstest.Summary(s.awaitSleep("b")), "Running Completed:0 ready")
 	s.same(readText(dir+"/inits"), "init", "init", "init")

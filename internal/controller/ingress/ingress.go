@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -63,12 +62,12 @@ func New() controller.Controller {
 // Plan returns the warnings that have not been recorded yet.
 func Plan(state controller.State, key store.Key) (warnings []controller.Action) {
 	if key.Namespace == metav1.NamespaceAll {
-		return unrecorded(state, warnOfHosts(state))
+		return controller.Unrecorded(state, warnOfHosts(state))
 	}
 	for in := range kinds.Ingresses.List(state, key.Namespace) {
 		warnings = append(warnings, warnOfIngress(state, in)...)
 	}
-	return unrecorded(state, warnings)
+	return controller.Unrecorded(state, warnings)
 }
 
 func warnOfIngress(state controller.State, in *networkingv1.Ingress) []controller.Action {
@@ -166,23 +165,4 @@ func warnOfHosts(state controller.State) (warnings []controller.Action) {
 		}
 	}
 	return warnings
-}
-
-// unrecorded drops the events that exist already. Repeating them at each change nearby would use up their allowance.
-func unrecorded(state controller.State, warnings []controller.Action) []controller.Action {
-	type said struct {
-		about   types.UID
-		message string
-	}
-	recorded, listed := map[said]bool{}, map[string]bool{}
-	return slices.DeleteFunc(warnings, func(action controller.Action) bool {
-		warning := action.(controller.Event)
-		if namespace := warning.About.GetNamespace(); !listed[namespace] {
-			listed[namespace] = true
-			for e := range kinds.Events.List(state, namespace) {
-				recorded[said{e.InvolvedObject.UID, e.Message}] = true
-			}
-		}
-		return recorded[said{warning.About.GetUID(), warning.Message}]
-	})
 }

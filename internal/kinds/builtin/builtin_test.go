@@ -205,7 +205,7 @@ spec:
 func TestWarnings(t *testing.T) {
 	for manifest, want := range map[string][]string{
 		webPod: nil,
-		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy}`: {"NetworkPolicy is stored, but Wherry does not act on it"},
+		`{apiVersion: storage.k8s.io/v1, kind: CSIDriver}`: {"CSIDriver is stored, but Wherry does not act on it"},
 		`{apiVersion: apps/v1, kind: Deployment, metadata: {name: a},
 			spec: {template: {spec: {volumes: [{name: a}, {name: b, nfs: {}}]}}}}`: {
 			"spec.template.spec.volumes[1] is stored, but Wherry's nodes cannot mount this type of volume"},

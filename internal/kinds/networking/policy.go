@@ -24,7 +24,6 @@ func networkPolicy() *kinds.Kind {
 		},
 		Default:  defaultPolicy,
 		Validate: check.Object(validatePolicy),
-		Warnings: check.IgnoredKind[policy]("NetworkPolicy"),
 		Row: func(p policy, now time.Time) []any {
 			return []any{p.Name, metav1.FormatLabelSelector(&p.Spec.PodSelector), table.Age(p, now)}
 		},

@@ -111,7 +111,7 @@ func Open(cfg Config) (nodes runtime.Nodes, err error) {
 	d.Address = own.Network.Address()
 	described := runtime.NewNode(d)
 	described.Status.Conditions = append(described.Status.Conditions, networkCondition(nil))
-	described.Annotations = map[string]string{names.VolumeRoot: own.VolumeDir}
+	described.Annotations = map[string]string{names.VolumeRoot: own.VolumeDir, names.EnforcesPolicies: "true"}
 	containers, err := oci.New(own)
 	if err != nil {
 		return nodes, errors.Join(err, own.Network.Close())

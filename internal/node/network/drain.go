@@ -69,7 +69,13 @@ func drainTimeout(pod *corev1.Pod) (timeout time.Duration, err error) {
 //
 // It waits for the EndpointSlices rather than withdrawing the pod itself,
 // because the write that retires a pod also lists the pods that replace it.
+//
+// A pod that is not terminating is about to start. Then the node only brings its NetworkPolicies
+// up to date, so that they do not take the pod for the last one that had its address.
 func (n *Network) Release(ctx context.Context, pod *corev1.Pod) {
+	if pod.DeletionTimestamp == nil {
+		_ = n.edit(n.readShare) // The node reports a failure as its own.
+	}
 	for pod.DeletionTimestamp != nil {
 		n.mu.Lock()
 		state, committed, updated := n.state, !n.table.stale, n.updated

@@ -84,6 +84,13 @@ func protocolIs(protocol uint8) fragment { return rule(loadProtocol(first), equa
 
 func portIs(port uint16) fragment { return rule(loadPort(first), equals(bigEndian(port))) }
 
+func portBetween(low, high uint16) fragment {
+	if low == high {
+		return portIs(low)
+	}
+	return rule(loadPort(first), fragment{&expr.Range{Op: expr.CmpOpEq, Register: first, FromData: bigEndian(low), ToData: bigEndian(high)}})
+}
+
 // ours matches a packet whose incoming or outgoing link is one of Wherry's.
 func ours(link expr.MetaKey) fragment {
 	return rule(fragment{&expr.Meta{Key: link, Register: first}}, equals([]byte(linkPrefix)))
@@ -103,6 +110,17 @@ func spoofed() fragment {
 // tracked matches a connection that has any of the bits set in a conntrack field.
 func tracked(key expr.CtKey, mask uint32) fragment {
 	return not(rule(fragment{&expr.Ct{Key: key, Register: first}}, bits(native(mask), native(0)), equals(native(0))))
+}
+
+// isReply matches a packet from the end that did not begin its connection.
+func isReply() fragment {
+	return rule(fragment{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: first}}, equals([]byte{1}))
+}
+
+// dialled matches a connection that was made to an address, wherever it was then sent.
+func dialled(to netip.AddrPort) fragment {
+	return rule(fragment{&expr.Ct{Key: expr.CtKeyDST, Register: first}}, equals(to.Addr().AsSlice()),
+		fragment{&expr.Ct{Key: expr.CtKeyPROTODST, Register: first}}, equals(bigEndian(to.Port())))
 }
 
 func oneIn(n int) fragment {
@@ -171,6 +189,10 @@ func drop() fragment   { return fragment{&expr.Verdict{Kind: expr.VerdictDrop}} 
 
 func goTo(chain string) fragment {
 	return fragment{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}}
+}
+
+func jump(chain string) fragment {
+	return fragment{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}}
 }
 
 func native(v uint32) []byte    { return binary.NativeEndian.AppendUint32(nil, v) }

@@ -28,7 +28,8 @@ func forwardChains(conn *nftables.Conn, visit func(*nftables.Chain, []*nftables.
 	}
 	for _, c := range chains {
 		carriesIPv4 := c.Table.Family == nftables.TableFamilyIPv4 || c.Table.Family == nftables.TableFamilyINet
-		if !carriesIPv4 || c.Table.Name == tableName || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
+		own := c.Table.Name == tableName || c.Table.Name == policyTableName
+		if !carriesIPv4 || own || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
 			continue
 		}
 		rules, err := taggedRules(c)
@@ -42,9 +43,8 @@ func forwardChains(conn *nftables.Conn, visit func(*nftables.Chain, []*nftables.
 	return conn.Flush()
 }
 
-// taggedRules finds Wherry's rules in a chain. It reads no expression, because
-// the nftables library fails on some that firewalls use.
-func taggedRules(c *nftables.Chain) ([]*nftables.Rule, error) {
+// dumpRules reads no expression, because the nftables library fails on some that firewalls use.
+func dumpRules(c *nftables.Chain) ([]mdnetlink.Message, error) {
 	conn, err := mdnetlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err != nil {
 		return nil, err
@@ -57,10 +57,15 @@ func taggedRules(c *nftables.Chain) ([]*nftables.Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	replies, err := conn.Execute(mdnetlink.Message{
+	return conn.Execute(mdnetlink.Message{
 		Header: mdnetlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETRULE, Flags: mdnetlink.Request | mdnetlink.Dump},
 		Data:   append([]byte{byte(c.Table.Family), 0, 0, 0}, data...),
 	})
+}
+
+// taggedRules finds Wherry's rules in a chain.
+func taggedRules(c *nftables.Chain) ([]*nftables.Rule, error) {
+	replies, err := dumpRules(c)
 	var rules []*nftables.Rule
 	for _, m := range replies {
 		handle := attribute(m, unix.NFTA_RULE_HANDLE)
@@ -74,7 +79,11 @@ func taggedRules(c *nftables.Chain) ([]*nftables.Rule, error) {
 // attribute returns an attribute of an nftables message, or nil.
 func attribute(m mdnetlink.Message, kind uint16) []byte {
 	const header = 4 // struct nfgenmsg
-	attrs, _ := mdnetlink.UnmarshalAttributes(m.Data[min(header, len(m.Data)):])
+	return attributeIn(m.Data[min(header, len(m.Data)):], kind)
+}
+
+func attributeIn(data []byte, kind uint16) []byte {
+	attrs, _ := mdnetlink.UnmarshalAttributes(data)
 	for _, a := range attrs {
 		if a.Type == kind {
 			return a.Data
@@ -105,11 +114,12 @@ func allowForwarding() error {
 	})
 }
 
-// removeRules deletes Wherry's table, and its rules in other tables.
+// removeRules deletes Wherry's tables, and its rules in other tables.
 func removeRules() error {
 	conn := &nftables.Conn{}
 	table := &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv4}
 	conn.DelTable(conn.AddTable(table)) // deleting alone fails if it is not there
+	conn.DelTable(conn.AddTable(policyTableRef()))
 	return forwardChains(conn, func(_ *nftables.Chain, tagged []*nftables.Rule) error { return deleteRules(conn, tagged) })
 }
 

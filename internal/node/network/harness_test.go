@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"runtime"
 	"strings"
 	"sync"
@@ -26,6 +27,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/base/sandbox"
 	"github.com/wherry-k8s/wherry/internal/edge/process"
+	"github.com/wherry-k8s/wherry/internal/nodeapi/policy"
 	"github.com/wherry-k8s/wherry/internal/objects/objectstest"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -86,7 +88,7 @@ func (n *node) start() {
 	n.stop = sync.OnceFunc(func() { cancel(); running.Wait(); check(n.Close()) })
 }
 
-// put stores Services, EndpointSlices or Nodes, and waits for their rules.
+// put stores Services, EndpointSlices, Nodes or what policies depend on, and waits for their rules.
 func (n *node) put(objects ...store.Object) { n.store.Put(objects...); n.settle() }
 
 func (n *node) settle() {
@@ -96,6 +98,7 @@ func (n *node) settle() {
 		for _, resource := range followed() {
 			done = done && len(store.Diff(n.state, n.store.Durable(), resource)) == 0
 		}
+		done = done && !n.policies.stale && reflect.DeepEqual(n.share, must(policy.Read(n.store.Durable(), n.cfg.Node)))
 		n.mu.Unlock()
 		if done {
 			n.edge.Drain(n.t.Context(), netip.IPv4Unspecified()) // This brings the edge up to date.
@@ -143,18 +146,21 @@ func (p place) do(f func()) {
 func (p place) serve(t testing.TB, name string) {
 	p.do(func() {
 		serveLines(t, must(net.Listen("tcp", ":8080")), name)
-		udp := must(net.ListenPacket("udp4", ":8080"))
-		t.Cleanup(func() { _ = udp.Close() })
-		go func() {
-			for buf := make([]byte, 100); ; {
-				_, from, err := udp.ReadFrom(buf)
-				if err != nil {
-					return
-				}
-				_, _ = udp.WriteTo(fmt.Appendln(nil, name, from.(*net.UDPAddr).IP), from)
-			}
-		}()
+		serveDatagrams(t, must(net.ListenPacket("udp4", ":8080")), name)
 	})
+}
+
+func serveDatagrams(t testing.TB, udp net.PacketConn, name string) {
+	t.Cleanup(func() { _ = udp.Close() })
+	go func() {
+		for buf := make([]byte, 100); ; {
+			_, from, err := udp.ReadFrom(buf)
+			if err != nil {
+				return
+			}
+			_, _ = udp.WriteTo(fmt.Appendln(nil, name, from.(*net.UDPAddr).IP), from)
+		}
+	}()
 }
 
 func serveLines(t testing.TB, l net.Listener, name string) {
@@ -242,6 +248,11 @@ type pod struct {
 func (n *node) addPod(name string, ports ...corev1.ContainerPort) *pod {
 	p := &pod{place: newPlace(n.t), object: &corev1.Pod{ObjectMeta: objectstest.Meta(name)}}
 	p.object.Spec = corev1.PodSpec{NodeName: n.cfg.Node, Containers: []corev1.Container{{Ports: ports}}}
+	return n.attach(p)
+}
+
+func (n *node) attach(p *pod) *pod {
+	name := p.object.Name
 	p.addr = must(n.Attach(p.object, string(p.place)))
 	p.object.Status.PodIP = p.addr.String()
 	p.endpoint = objectstest.Endpoint(name, p.addr)

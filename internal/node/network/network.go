@@ -2,8 +2,8 @@
 
 // Package network connects a node's pods: to the machine by routed veth links,
 // to other nodes by VXLAN, and to Services by nftables rules written over
-// netlink. It also keeps the node's edge running, and drains a pod
-// before it is stopped.
+// netlink. It also enforces NetworkPolicies, keeps the node's edge running, and
+// drains a pod before it is stopped.
 //
 // Pod and Service traffic is the kernel's business alone, so it flows while
 // Wherry is stopped. The package keeps no files: Open reads back what an
@@ -28,6 +28,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/base/traffic"
 	"github.com/wherry-k8s/wherry/internal/edge/process"
+	"github.com/wherry-k8s/wherry/internal/nodeapi/policy"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -111,13 +112,15 @@ type Network struct {
 	edge     *process.Keeper
 	failed   chan struct{} // tells Run that an update is owed
 
-	mu      sync.Mutex
-	table   *table
-	pods    map[types.UID]netip.Addr
-	latest  netip.Addr      // the last address given out
-	routed  bool            // whether the tunnel matches the Nodes of state
-	state   *store.Snapshot // what the table was last told
-	updated chan struct{}   // closed and replaced after each commit
+	mu       sync.Mutex
+	table    *table
+	policies policyTable
+	share    *policy.Share // what policies was last made from
+	pods     map[types.UID]netip.Addr
+	latest   netip.Addr      // the last address given out
+	routed   bool            // whether the tunnel matches the Nodes of state
+	state    *store.Snapshot // what the table was last told
+	updated  chan struct{}   // closed and replaced after each commit
 }
 
 // Open prepares the machine, takes over the pods that are attached already, and
@@ -136,7 +139,8 @@ func Open(cfg Config) (_ *Network, err error) {
 		latest:  cfg.gateway(),
 		updated: make(chan struct{}),
 	}
-	n.table = newTable(&n.cfg, &n.firewall)
+	n.firewall.writers = map[string]uint32{}
+	n.table, n.policies = newTable(&n.cfg, &n.firewall), policyTable{firewall: &n.firewall, stale: true}
 	if n.lock, err = lockMachine(); err != nil {
 		return nil, err
 	}
@@ -223,6 +227,7 @@ func (n *Network) Run(ctx context.Context) {
 	parts.Go(func() { n.keepRunning(ctx, "the watch on the firewall", n.watchFirewall, n.rewatchFirewall) })
 	parts.Go(func() { n.edge.Run(ctx) })
 	parts.Go(func() { n.follow(ctx) })
+	parts.Go(func() { n.followPolicies(ctx) })
 	parts.Go(func() { n.retry(ctx) })
 	parts.Wait()
 }
@@ -233,6 +238,7 @@ func (n *Network) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.table.close()
+	n.policies.close()
 	if n.edge != nil {
 		n.edge.Close()
 	}

@@ -234,7 +234,7 @@ func kernelState() []string {
 	conn := must(dialNftables())
 	defer func() { check(conn.CloseLasting()) }()
 	for _, c := range must(conn.ListChains()) {
-		state = append(state, fmt.Sprint("chain ", c.Table.Name, " ", c.Name, " ", len(must(conn.GetRules(c.Table, c)))))
+		state = append(state, fmt.Sprint("chain ", c.Table.Name, " ", c.Name, " ", len(must(dumpRules(c)))))
 	}
 	for _, table := range must(conn.ListTables()) {
 		for _, set := range must(conn.GetSets(table)) {
@@ -258,6 +258,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	expectError(t, "no free address in this node's pod range 10.244.0.0/29")(n.Attach(extra, string(newPlace(t))))
 	for _, uid := range n.Attached() {
 		check(n.Detach(uid))
+		n.store.Delete(&corev1.Pod{ObjectMeta: objectstest.Meta(string(uid))})
 	}
 	expectError(t, "no such file")(n.Attach(extra, "/nowhere"))
 	if diff := cmp.Diff(empty, kernelState()); diff != "" || len(n.Attached()) > 0 {

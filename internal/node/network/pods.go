@@ -14,6 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 // A pod's link is the only record of its address: the link's name holds the
@@ -34,6 +37,7 @@ func podKey(uid types.UID) string { return "pod/" + string(uid) }
 
 // Attach gives the network namespace pinned at the path an eth0 with an
 // address of its own, brings up its loopback, and opens the pod's host ports.
+// Its NetworkPolicies are in force before it has a link.
 // For a pod that is attached already, also by an earlier process, it returns
 // the address that the pod has.
 //
@@ -42,11 +46,14 @@ func (n *Network) Attach(pod *corev1.Pod, namespace string) (netip.Addr, error) 
 	if err := n.checkHostPorts(pod); err != nil {
 		return netip.Addr{}, err
 	}
-	addr, err := n.allocate(pod.UID)
+	addr, err := n.allocate(pod)
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	if err = n.plug(pod.UID, addr, namespace); err == nil {
+	if err = n.isolate(pod, addr); err == nil {
+		err = n.plug(pod.UID, addr, namespace)
+	}
+	if err == nil {
 		err = n.edit(func() {
 			n.table.setMember(n.table.hairpins, addressKey(addr, addr), true)
 			n.table.set(podKey(pod.UID), n.cfg.hostPortRules(pod, addr))
@@ -71,35 +78,50 @@ func (n *Network) Detach(uid types.UID) error {
 	}
 	return n.edit(func() {
 		delete(n.pods, uid)
+		n.policies.want(n.cfg.policyRules(n.share, n.pods))
 		n.table.setMember(n.table.hairpins, addressKey(addr, addr), false)
 		n.table.set(podKey(uid), ruleset{})
 	})
 }
 
 // allocate goes round the range, so that an address rests for as long as
-// possible before another pod gets it.
-func (n *Network) allocate(uid types.UID) (netip.Addr, error) {
+// possible before another pod gets it. An address in a pod's status stays that
+// pod's, through a reboot too, because other nodes know the pod by it.
+func (n *Network) allocate(pod *corev1.Pod) (netip.Addr, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if addr, ok := n.pods[uid]; ok {
+	if addr, ok := n.pods[pod.UID]; ok {
 		return addr, nil
 	}
 	used := make(map[netip.Addr]bool, len(n.pods))
 	for _, addr := range n.pods {
 		used[addr] = true
 	}
+	if addr, ok := parseIPv4(pod.Status.PodIP); ok && n.cfg.isForPods(addr) && !used[addr] {
+		n.pods[pod.UID] = addr
+		return addr, nil
+	}
+	for other := range kinds.Pods.Find(n.cfg.Store.Durable(), kinds.OnNode(n.cfg.Node)) {
+		if addr, ok := parseIPv4(other.Status.PodIP); ok && !objects.PodFinished(other) {
+			used[addr] = true
+		}
+	}
 	for range len(used) + 1 {
-		// The range's last address looks like a broadcast address to some programs.
 		n.latest = n.latest.Next()
-		if !n.cfg.PodRange.Contains(n.latest.Next()) {
+		if !n.cfg.isForPods(n.latest) {
 			n.latest = n.cfg.gateway().Next()
 		}
 		if !used[n.latest] {
-			n.pods[uid] = n.latest
+			n.pods[pod.UID] = n.latest
 			return n.latest, nil
 		}
 	}
 	return netip.Addr{}, fmt.Errorf("no free address in this node's pod range %s", n.cfg.PodRange)
+}
+
+// isForPods leaves out the node's own addresses, and the range's last, which looks like a broadcast address to some programs.
+func (c *Config) isForPods(addr netip.Addr) bool {
+	return c.gateway().Less(addr) && c.PodRange.Contains(addr.Next())
 }
 
 // plug joins the namespace to the node with a routed veth pair.

@@ -11,6 +11,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/google/nftables"
 	mdnetlink "github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -18,7 +19,11 @@ import (
 
 // A firewallWatch hears of the changes that others make to nftables: reloading a firewall
 // flushes Wherry's rules or brings back a saved copy of them, and Docker may start after Wherry.
-type firewallWatch struct{ conn *mdnetlink.Conn }
+type firewallWatch struct {
+	conn *mdnetlink.Conn
+	// writers has the address of the connection that writes each of Wherry's tables.
+	writers map[string]uint32
+}
 
 func (w *firewallWatch) open() error {
 	conn, err := mdnetlink.Dial(unix.NETLINK_NETFILTER, &mdnetlink.Config{Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)})
@@ -36,9 +41,13 @@ func (w *firewallWatch) close() {
 	}
 }
 
-// ignore has the kernel withhold the events that own causes. Sorting them out here
+// ignore has the kernel withhold the events that a table's new connection causes. Sorting them out here
 // would not do: a large write would overflow the socket, which calls for another write.
-func (w *firewallWatch) ignore(own *mdnetlink.Conn) error {
+func (w *firewallWatch) ignore(table string) nftables.SockOption {
+	return func(own *mdnetlink.Conn) error { return w.setWriter(table, own) }
+}
+
+func (w *firewallWatch) setWriter(table string, own *mdnetlink.Conn) error {
 	raw, err := own.SyscallConn()
 	if err != nil {
 		return err
@@ -49,10 +58,11 @@ func (w *firewallWatch) ignore(own *mdnetlink.Conn) error {
 		return err
 	}
 	const senderOffset = 12 // of nlmsg_pid, which the filter reads as big-endian
-	sender := binary.BigEndian.Uint32(native(address.(*unix.SockaddrNetlink).Pid))
+	w.writers[table] = binary.BigEndian.Uint32(native(address.(*unix.SockaddrNetlink).Pid))
 	filter, err := bpf.Assemble([]bpf.Instruction{
 		bpf.LoadAbsolute{Off: senderOffset, Size: 4},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: sender, SkipTrue: 1},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: w.writers[tableName], SkipTrue: 2},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: w.writers[policyTableName], SkipTrue: 1},
 		bpf.RetConstant{Val: math.MaxInt32},
 		bpf.RetConstant{Val: 0},
 	})
@@ -84,13 +94,14 @@ func (n *Network) watchFirewall(ctx context.Context) error {
 
 // rewatchFirewall follows a watch that failed, and so may have missed anything.
 func (n *Network) rewatchFirewall() (err error) {
-	editErr := n.edit(func() { n.table.stale, err = true, n.firewall.open() })
+	editErr := n.edit(func() { n.table.stale, n.policies.stale, err = true, true, n.firewall.open() })
 	return errors.Join(err, editErr)
 }
 
 // changesOurTable reads the table's name, which is the first attribute of every kind of event.
 func changesOurTable(event mdnetlink.Message) bool {
-	return string(attribute(event, unix.NFTA_TABLE_NAME)) == tableName+"\x00"
+	name := string(attribute(event, unix.NFTA_TABLE_NAME))
+	return name == tableName+"\x00" || name == policyTableName+"\x00"
 }
 
 // changesForwarding picks out a chain that may now drop by default, and the loss of one of Wherry's rules in such a chain.
@@ -110,13 +121,13 @@ func (n *Network) repairForwarding() {
 	}
 }
 
-// repairTable writes the table whole. One reload is many events, so it first
+// repairTable writes the tables whole. One reload is many events, so it first
 // drops those that are waiting, and assumes the worst of them.
 func (n *Network) repairTable(watch *mdnetlink.Conn) {
 	discardWaiting(watch)
 	n.repairForwarding()
-	if err := n.edit(func() { n.table.stale = true }); err != nil {
-		n.cfg.Log.Error("cannot restore the Service rules", "error", err)
+	if err := n.edit(func() { n.table.stale, n.policies.stale = true, true }); err != nil {
+		n.cfg.Log.Error("cannot restore the nftables rules", "error", err)
 	}
 }
 

@@ -19,18 +19,21 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// edit runs change under the lock, and commits what it did to the table. What
+// edit runs change under the lock, and commits what it did to the tables. What
 // the kernel refuses stays wanted, and is tried again.
 func (n *Network) edit(change func()) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	change()
+	policyErr := n.policies.commit() // first, so that no Service leads to a pod that should be closed
 	var err error
 	if !n.routed {
 		err = n.syncPeers(slices.Collect(kinds.Nodes.List(n.state, "")))
 	}
 	err = errors.Join(err, n.table.commit())
 	n.health.set("the Service rules", err)
+	n.health.set("the NetworkPolicy rules", policyErr)
+	err = errors.Join(err, policyErr)
 	if err != nil {
 		select {
 		case n.failed <- struct{}{}:
@@ -46,6 +49,7 @@ func (n *Network) edit(change func()) error {
 func (n *Network) load(state *store.Snapshot) error {
 	return n.edit(func() {
 		n.state = state
+		n.readShare()
 		n.reservePorts()
 		for svc := range kinds.Services.List(state, "") {
 			n.setService(svc.Namespace, svc.Name)

@@ -206,7 +206,7 @@ func (t *table) sendEdits() error {
 func (t *table) rewrite(replace bool) error {
 	t.close()
 	var err error
-	if t.conn, err = dialNftables(t.firewall.ignore); err != nil {
+	if t.conn, err = dialNftables(t.firewall.ignore(tableName)); err != nil {
 		return err
 	}
 	leftover := map[string]bool{}

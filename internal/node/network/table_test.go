@@ -34,7 +34,11 @@ func (n *node) withServices(count int, e discoveryv1.Endpoint) {
 func (n *node) nextHandle() uint64 {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	conn, probe := n.table.conn, n.table.chain("probe") // a change by any other connection would be undone
+	return nextHandle(n.table.conn, n.table.table) // a change by any other connection would be undone
+}
+
+func nextHandle(conn *nftables.Conn, table *nftables.Table) uint64 {
+	probe := &nftables.Chain{Table: table, Name: "probe"}
 	conn.AddRule(&nftables.Rule{Table: probe.Table, Chain: conn.AddChain(probe), Exprs: accept()})
 	check(conn.Flush())
 	handle := must(conn.GetRules(probe.Table, probe))[0].Handle

@@ -109,7 +109,7 @@ func (u *update) flush(ctx context.Context) error {
 }
 
 func (u *update) write(changes []nodeapi.Change) error {
-	known := slices.Concat(nodeapi.Shared(), nodeapi.Private())
+	known := slices.Concat(nodeapi.Shared(), nodeapi.Private(), []string{kinds.PolicyShares.Resource()})
 	state, err := u.Update(func(tx *store.Tx) error {
 		for _, c := range changes {
 			key, _ := store.ParseKey(c.Key)

@@ -76,6 +76,8 @@ func resource(obj store.Object) string {
 		return kinds.EndpointSlices.Resource()
 	case *networkingv1.Ingress:
 		return kinds.Ingresses.Resource()
+	case *networkingv1.NetworkPolicy:
+		return kinds.NetworkPolicies.Resource()
 	case *networkingv1.IngressClass:
 		return kinds.IngressClasses.Resource()
 	}

@@ -207,7 +207,7 @@ func (h *Hub) serveDrain(c *api.Call, id nodeauth.Identity) error {
 		return err
 	}
 	pod := kinds.Pods.Get(h.store.Durable(), ref.Namespace, ref.Name)
-	if pod == nil || pod.UID != ref.UID || pod.Spec.NodeName != id.Name || pod.DeletionTimestamp == nil {
+	if pod == nil || pod.UID != ref.UID || pod.Spec.NodeName != id.Name {
 		return apierrors.NewNotFound(corev1.Resource("pods"), ref.Name)
 	}
 	h.Drain(c.Context(), pod)

@@ -17,6 +17,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
+	"github.com/wherry-k8s/wherry/internal/nodeapi/policy"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -34,8 +35,10 @@ type feed struct {
 	uses    nodeapi.Keys // as of the last state sent
 	// passwords has what is sent of those Secrets, unless uses gives the node the whole.
 	passwords map[store.Key]*corev1.Secret
-	runner    *controller.Runner
-	demand    nodeapi.Demand // the last that was sent
+	// share has the records of the node's share of the NetworkPolicies.
+	share  map[store.Key]*corev1.ConfigMap
+	runner *controller.Runner
+	demand nodeapi.Demand // the last that was sent
 }
 
 // serveFeed returns nil however the feed ends: the agent asks for another, and
@@ -43,7 +46,8 @@ type feed struct {
 func (h *Hub) serveFeed(c *api.Call, id nodeauth.Identity) error {
 	state := h.store.Durable()
 	f := &feed{id: id, catalog: h.cfg.Registry.Catalog, out: c.Writer, runner: h.cfg.Runner}
-	f.watcher = h.store.Watch(state.Revision(), slices.Concat(nodeapi.Shared(), nodeapi.Private())...)
+	sources := slices.Concat(nodeapi.Shared(), nodeapi.Private(), []string{kinds.NetworkPolicies.Resource()})
+	f.watcher = h.store.Watch(state.Revision(), sources...)
 	defer f.watcher.Close()
 	ctx, l, disconnect := h.connect(c.Context(), id.Name)
 	defer disconnect()
@@ -67,6 +71,7 @@ func (f *feed) sendAll(state *store.Snapshot) error {
 	f.uses = nodeapi.Uses(state, f.id.Name)
 	keys := maps.Clone(f.uses)
 	f.updatePasswords(state, keys)
+	f.updateShare(state, keys)
 	for _, resource := range nodeapi.Shared() {
 		for obj := range state.List(resource, "") {
 			keys[store.Key{Resource: resource, Namespace: obj.GetNamespace(), Name: obj.GetName()}] = true
@@ -134,6 +139,9 @@ func (f *feed) sendChanges() error {
 	if slices.ContainsFunc(changes, f.mayChangePasswords) {
 		f.updatePasswords(state, keys)
 	}
+	if slices.ContainsFunc(changes, policy.Matters) {
+		f.updateShare(state, keys)
+	}
 	for _, c := range changes {
 		if f.uses[c.Key] || slices.Contains(shared, c.Key.Resource) {
 			keys[c.Key] = true
@@ -176,9 +184,24 @@ func (f *feed) updatePasswords(state *store.Snapshot, keys nodeapi.Keys) {
 	}
 }
 
+// updateShare adds the records that have changed to keys.
+func (f *feed) updateShare(state *store.Snapshot, keys nodeapi.Keys) {
+	before := f.share
+	f.share = policy.Compile(state, f.id.Name).Records()
+	for _, records := range []map[store.Key]*corev1.ConfigMap{before, f.share} {
+		for key := range records {
+			if !reflect.DeepEqual(before[key], f.share[key]) {
+				keys[key] = f.share[key] != nil
+			}
+		}
+	}
+}
+
 // visible returns what the node is to have under a key, or nil.
 func (f *feed) visible(state *store.Snapshot, key store.Key, whole bool) store.Object {
 	switch {
+	case f.share[key] != nil:
+		return f.share[key]
 	case whole:
 		return state.Get(key)
 	case f.passwords[key] != nil:
@@ -189,7 +212,7 @@ func (f *feed) visible(state *store.Snapshot, key store.Key, whole bool) store.O
 
 // sendObjects sends the objects whose keys are true, and the removal of the others, or of all but their passwords' hashes.
 func (f *feed) sendObjects(state *store.Snapshot, keys nodeapi.Keys) error {
-	// The node acts on each message as it comes, so a pod follows what it uses.
+	// The node acts on each message as it comes, so a pod follows what it uses, and its policies.
 	turn := func(key store.Key) int {
 		switch {
 		case !keys[key] && f.passwords[key] == nil:

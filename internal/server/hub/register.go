@@ -60,6 +60,7 @@ func (h *Hub) registration(described, old *corev1.Node) []registry.Request {
 func nodeUpdates(r *registry.Registry, described *corev1.Node) []registry.Request {
 	return []registry.Request{
 		editNode(r, described, "", func(n *corev1.Node) {
+			delete(n.Annotations, names.EnforcesPolicies) // The agent may have gone back to an earlier version.
 			n.Labels, n.Annotations = merged(n.Labels, described.Labels), merged(n.Annotations, described.Annotations)
 		}),
 		editNode(r, described, "status", func(n *corev1.Node) {

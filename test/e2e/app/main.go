@@ -37,6 +37,8 @@ func run(command string, args []string) error {
 		answer, err := get(args[0], nil, "")
 		fmt.Println(answer)
 		return err
+	case "dial":
+		fmt.Println(dial(args[0]))
 	case "sleep":
 		time.Sleep(time.Hour)
 	case "echo":

@@ -65,6 +65,7 @@ func serve() error {
 	handle("/client", func(r *http.Request, _ string) (string, error) { return r.Header.Get("X-Forwarded-For"), nil })
 	handle("/get", func(_ *http.Request, url string) (string, error) { return get(url, nil, "") })
 	handle("/api", func(_ *http.Request, url string) (string, error) { return getFromAPI(os.ExpandEnv(url)) })
+	handle("/dial", func(_ *http.Request, address string) (string, error) { return dial(address), nil })
 	handle("/udp", func(_ *http.Request, address string) (string, error) { return askUDP(address) })
 	handle("/lookup", func(_ *http.Request, name string) (string, error) {
 		addresses, err := net.LookupHost(name)
@@ -112,6 +113,16 @@ func getFromAPI(url string) (string, error) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority)
 	return get(url, roots, string(token))
+}
+
+// dial says whether a TCP connection is made within a second.
+func dial(address string) string {
+	c, err := net.DialTimeout("tcp", address, time.Second)
+	if err != nil {
+		return err.Error()
+	}
+	_ = c.Close()
+	return "connected"
 }
 
 func askUDP(address string) (string, error) {
