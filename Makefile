@@ -7,7 +7,7 @@ TOOLS := bin/kubectl bin/helm bin/etcd
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64 windows/amd64
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-devel)
 
-.PHONY: build dist demo test test-operator test-vm test-backup test-console picture parity race bench soak fuzz lint tools runc generate clean
+.PHONY: build dist demo test test-operator test-vm test-backup test-console picture conformance parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -51,6 +51,10 @@ test-console: tools runc ## Drive the console in Chromium, and save pictures of 
 picture: ## Redraw the README's picture of the console.
 	$(MAKE) test-console PICTURE=docs/console.png
 
+conformance: tools runc ## Run others' conformance suites on two nodes with real containers: Cyclonus, for NetworkPolicy.
+	go -C tools build -ldflags='-s -w' -o ../bin/ ./cyclonus
+	go test $(AS_ROOT) -tags=conformance -vet=off -ldflags='-s -w' -count=1 -timeout=2h -v ./test/e2e -run TestConformance
+
 parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
 	go test -ldflags='-s -w' -count=1 -timeout=1h -v ./test/parity -upstream -update
 
@@ -70,7 +74,7 @@ fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
 	SUDO=$(SUDO) tools/fuzz $(FUZZTIME) '$(FUZZ)' $(FUZZFLAGS)
 
 lint: bin/golangci-lint ## Vet and lint all code.
-	go vet -tags=vm,restic,browser ./...
+	go vet -tags=vm,restic,browser,conformance ./...
 	bin/golangci-lint run ./...
 	cd examples/operator && go vet . && ../../bin/golangci-lint run .
 
