@@ -1,14 +1,18 @@
 package api_test
 
 import (
+	"context"
 	"fmt"
 	"reflect"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
+	"github.com/wherry-k8s/wherry/internal/nodeapi"
 	"github.com/wherry-k8s/wherry/internal/nodeapi/policy"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -63,6 +67,22 @@ func TestAJoinedNodeIsFedItsShareOfThePolicies(t *testing.T) {
 	c.do("DELETE", networkPolicies, "", "").want(200)
 	if mirror = <-j.join().mirror; awaitShare() != nil || records() > 0 {
 		t.Errorf("with no policy the node has %d records", records())
+	}
+}
+
+func TestAStartingPodWaitsForOtherNodesToHaveTheirShare(t *testing.T) {
+	t.Parallel()
+	c, j := withTenants(t)
+	other, shares := c.joiner("other"), make(chan *policy.Share, 1)
+	other.edit = func(env runtime.Environment, nodes *runtime.Nodes) {
+		nodes.Release = func(context.Context, *corev1.Pod) { shares <- ok(policy.Read(env.Store.Durable(), "other")) }
+	}
+	other.join()
+	c.post(networkPolicies, `{metadata: {name: closed}}`).want(201)
+	mine := kinds.Pods.Get(c.server.Store.Durable(), ns, "mine")
+	c.asNode(j).postJSON(nodeapi.DrainPath, fmt.Sprintf(`{"namespace": "default", "name": "mine", "uid": %q}`, mine.UID)).want(200)
+	if len(shares) == 0 || <-shares == nil {
+		t.Error("the answer came before the other node had its share")
 	}
 }
 

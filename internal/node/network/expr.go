@@ -118,8 +118,9 @@ func isReply() fragment {
 }
 
 // dialled matches a connection that was made to an address, wherever it was then sent.
-func dialled(to netip.AddrPort) fragment {
-	return rule(fragment{&expr.Ct{Key: expr.CtKeyDST, Register: first}}, equals(to.Addr().AsSlice()),
+// Without the protocol, nft would print the port in a form that it cannot load again.
+func dialled(protocol uint8, to netip.AddrPort) fragment {
+	return rule(protocolIs(protocol), fragment{&expr.Ct{Key: expr.CtKeyDST, Register: first}}, equals(to.Addr().AsSlice()),
 		fragment{&expr.Ct{Key: expr.CtKeyPROTODST, Register: first}}, equals(bigEndian(to.Port())))
 }
 

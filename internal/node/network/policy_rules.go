@@ -88,9 +88,11 @@ func (b policyBuilder) addFilterHooks() {
 	// The node reaches its own pods freely. Its edge does not, since that speaks for anybody.
 	b.hook("edge", filter, nftables.ChainHookOutput, usual, rule(fromEdge(), ingress))
 	// Questions are judged while they still have port 53, and not again.
+	nameserver := netip.AddrPortFrom(b.cfg.gateway(), 53)
 	b.hook("dns", filter, nftables.ChainHookPrerouting, beforeNAT, rule(b.toNameserver(), portIs(53), egress))
 	b.hook("input", filter, nftables.ChainHookInput, usual,
-		rule(b.toNameserver(), dialled(netip.AddrPortFrom(b.cfg.gateway(), 53)), accept()),
+		rule(b.toNameserver(), dialled(unix.IPPROTO_UDP, nameserver), accept()),
+		rule(b.toNameserver(), dialled(unix.IPPROTO_TCP, nameserver), accept()),
 		egress,
 	)
 }

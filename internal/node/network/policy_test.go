@@ -75,12 +75,23 @@ func TestPoliciesAreInForceAtAttach(t *testing.T) {
 		t.Errorf("other nodes were asked %d times, want once for each new pod", asked)
 	}
 
+	t.Log("another node's new pod has this node catch up")
+	web.object.Labels["app"] = "other"
+	n.store.Put(web.object)
+	brief, cancel := context.WithCancel(t.Context())
+	cancel() // The edge is not running, and is not waited for.
+	n.Release(brief, farPod(0, "new"))
+	web.expectSilence(t, db.server())
+	web.object.Labels["app"] = "web"
+	n.store.Put(web.object)
+
 	t.Log("the next pod at an address has neither the rights nor the flows of the last")
 	flow := must(db.dial("udp", web.server(), patience))
 	defer func() { _ = flow.Close() }()
 	exchange(flow)
 	n.addApp("fourth", "other")
 	n.addApp("fifth", "other")
+	web.expect(t, "tcp", db.server(), "db "+web.addr.String())
 	check(n.Detach(web.object.UID))
 	expectError(t, "no free address")(n.Attach(&corev1.Pod{ObjectMeta: objectstest.Meta("early")}, string(newPlace(t))))
 	n.store.Delete(web.object)
