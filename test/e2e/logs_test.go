@@ -303,6 +303,18 @@ func TestLogsOnTwoNodes(t *testing.T) {
 	}
 	both := regexp.MustCompile(`^\S+ task-\w+/c on ` + own + `\n\S+ task-\w+/c on worker$`)
 	s.becomes(func() string { return both.ReplaceAllString(s.merged("job/task"), "both") }, "both")
+
+	t.Log("a node that is away is left out, and learns on its return that the namespace is another")
+	s.kubectl("delete", "daemonset/shipper", "--cascade=foreground")
+	w.stop()
+	c.kubectl("patch", "node/worker", "--subresource=status", "-p", `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`)
+	said := c.must(c.run("", "sh", "-c", program(t, "wherry")+" logs -n logs job/task 2>&1"))
+	s.contains(said, "Warning: the logs that node worker keeps are left out", "/c on "+own)
 	s.kubectl("delete", "namespace", s.name)
+	s = newSpace(t, c, s.name)
+	s.contains(found(w.dataDir+"/node/logs/kept/*"), ".c.0")
+	w.start()
+	w.awaitLog("msg=ready")
+	s.contains(s.merged("job/task"), `jobs.batch "task" not found`)
 	s.becomes(func() string { return found(w.dataDir + "/node/logs/*/*") }, "")
 }

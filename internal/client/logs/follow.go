@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -22,6 +21,8 @@ const (
 	// ending with nothing new, as a sleeping pod's does, it grows to maxPause.
 	retryPause = time.Second
 	maxPause   = 30 * time.Second
+	// patience is how often in a row a log must fail before that is told of, so that a server can restart unnoticed.
+	patience = 4
 )
 
 // A track is the runs of the containers that bear one name in pods of one name. It is read
@@ -31,8 +32,9 @@ type track struct {
 	// waiting holds the runs that have not been read to their ends, oldest first.
 	waiting []*run
 	read    cursor
-	// busy means that a request is under way, and failing that the last one failed.
-	busy, failing bool
+	// busy means that a request is under way, and failures counts the last ones that failed.
+	busy     bool
+	failures int
 	// The next request comes pause after the last began, or when the pod changes.
 	asked time.Time
 	pause time.Duration
@@ -215,19 +217,22 @@ func (f *follower) resume(ctx context.Context, t *track) {
 // finish takes the end of a request. A run is done with once it has been read after it was known to have ended.
 func (f *follower) finish(ctx context.Context, o outcome) error {
 	t := f.tracks[trackKey{o.run.Pod.Name, o.run.Container}]
-	wasFailing := t.failing
 	if t.read != o.run.read {
-		t.pause = min(t.pause, retryPause)
+		t.pause, t.failures = min(t.pause, retryPause), 0
 	}
-	t.read, t.busy, t.failing = o.run.read, false, o.err != nil
+	t.read, t.busy, t.failures = o.run.read, false, t.failures+1
+	if o.err == nil {
+		t.failures = 0
+	}
+	worthTelling := t.failures == patience || isDenial(o.err)
 	// The node of a pod that is gone may never be back, and must not hold up the pod's successor.
-	abandoned := wasFailing && len(t.waiting) > 1
+	abandoned := t.failures >= patience && len(t.waiting) > 1
 	if o.run.ended() && (o.err == nil || abandoned) {
-		t.waiting, t.failing, t.pause = t.waiting[1:], false, 0
+		t.waiting, t.failures, t.pause = t.waiting[1:], 0, 0
 	}
 	f.resume(ctx, t)
-	if wasFailing {
-		return nil // It has been told of.
+	if !worthTelling {
+		return nil
 	}
 	return f.miss(ctx, o.run, o.err)
 }
@@ -235,7 +240,7 @@ func (f *follower) finish(ctx context.Context, o outcome) error {
 // watchPods sends news until ctx ends. It outlasts a server that restarts, but not one that denies access.
 func (r *reader) watchPods(ctx context.Context, news chan<- podNews) {
 	for {
-		if err := r.watchPodsOnce(ctx, news); apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		if err := r.watchPodsOnce(ctx, news); isDenial(err) {
 			send(ctx, news, podNews{err: err})
 		}
 		select {

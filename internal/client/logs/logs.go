@@ -71,6 +71,8 @@ func newReader(client corev1client.CoreV1Interface, q Query) *reader {
 	return r
 }
 
+func isDenial(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }
+
 // miss deals with a run's log that could not be read. It returns an error if there is no use in going on.
 func (r *reader) miss(ctx context.Context, run *run, err error) error {
 	switch {
@@ -78,7 +80,7 @@ func (r *reader) miss(ctx context.Context, run *run, err error) error {
 		return ctx.Err()
 	case err == nil:
 		return nil
-	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
+	case isDenial(err):
 		return err
 	}
 	err = fmt.Errorf("cannot read the log of pod %s: %w", run.Pod.Name, err)

@@ -30,7 +30,7 @@ func (c *Client) quoteKeptLog(ctx context.Context, o *Obstacle, r ref, template 
 	if run == nil {
 		return
 	}
-	if run.ExitCode != 0 {
+	if run.ExitCode != 0 && !says(o.Cause, "deadline") { // at which the cluster itself stops the container
 		spec := containerOf(&corev1.Pod{Spec: *template}, run.Container)
 		crash := crashObstacle(spec, &corev1.ContainerStateTerminated{ExitCode: run.ExitCode, Reason: run.Reason})
 		o.Details = append(o.Details, strings.TrimSuffix(crash.Cause, ": "))
