@@ -33,7 +33,8 @@ func whyExplainsPods(s *space) {
 			`node \S+ has been pulling the image "\S+/large:v1" since \S+ => wait if the image is large`},
 		{"init", `{initContainers: [{name: migrate, args: [do, echo waiting for db, sleep]}], containers: [{}]}`,
 			`pod init waits for its init container migrate, .*\| waiting for db => if it should have finished`},
-		{"hook", `containers: [{lifecycle: {postStart: {sleep: {seconds: 30}}}}]`, `container main .* its postStart hook is running => .*make the hook end`},
+		{"hook", `containers: [{lifecycle: {postStart: {sleep: {seconds: 30}}}}]`,
+			`container main .* its postStart hook is running => .*make the hook end`},
 		{"badhook", `containers: [{lifecycle: {postStart: {exec: {command: [/app, exit, "1"]}}}}]`,
 			`container main was stopped, because its postStart hook failed => correct the hook`},
 		{"typo", `containers: [{command: [/ap]}]`, `container main cannot start: => correct its command, or put that file`},
@@ -51,7 +52,8 @@ func whyExplainsPods(s *space) {
 		{"gate", `{readinessGates: [{conditionType: example.com/lb}], containers: [{}]}`,
 			`a pod is held by its readinessGates: .*example.com/lb => see to the controller that sets`},
 		{"deadline", `{activeDeadlineSeconds: 1, containers: [{}]}`, `a pod failed: DeadlineExceeded => .*raise its activeDeadlineSeconds`},
-		{"large", `{nodeName: ` + node + `, containers: [{resources: {requests: {cpu: 9999}}}]}`, `a pod failed: OutOfcpu => ask for less, or leave`},
+		{"large", `{nodeName: ` + node + `, containers: [{resources: {requests: {cpu: 9999}}}]}`,
+			`a pod failed: OutOfcpu => ask for less, or leave`},
 		{"choosy", `{nodeName: ` + node + `, nodeSelector: {a: b}, containers: [{}]}`, `a pod failed: NodeAffinity => give the node the labels`},
 	})
 	s.kubectl("delete", "events", "--field-selector=involvedObject.name=secret") // as an hour would
@@ -64,7 +66,8 @@ func whyExplainsProbes(s *space) {
 		return `containers: [{args: [health, /absent], readinessProbe: {periodSeconds: 1, ` + probe + `}}]`
 	}
 	s.expectWhy([][3]string{
-		{"deaf", probed(`tcpSocket: {port: 9001}`), `container main fails its readiness probe .*refused => have the program listen on that port`},
+		{"deaf", probed(`tcpSocket: {port: 9001}`),
+			`container main fails its readiness probe .*refused => have the program listen on that port`},
 		{"unwell", probed(`httpGet: {port: 9000}`), `container main fails .*503 => the program itself says`},
 		{"scheme", probed(`httpGet: {port: 9000, scheme: HTTPS}`), `container main fails => correct the probe's scheme`},
 		{"slow", probed(`exec: {command: [/app, sleep]}`), `container main fails => raise the probe's timeoutSeconds`},
@@ -80,7 +83,8 @@ func whyNamesAFirstOOMKill(s *space) {
   args: [do, await /v/go, rm /v/go, fill 200], volumeMounts: [{name: v, mountPath: /v}]}]}`)
 	s.kubectl("rollout", "status", "deployment/web", "--timeout=1m")
 	s.try("", "exec", "deployment/web", "--", "/app", "append", "/v/go") // which the kill may take along
-	s.awaitWhy("deployment/web", `is ready: .*after 1 restart; at \S+ container c .* ran out of memory \(limit 30Mi\), so raise its memory limit`)
+	s.awaitWhy("deployment/web",
+		`is ready: .*after 1 restart; at \S+ container c .* ran out of memory \(limit 30Mi\), so raise its memory limit`)
 }
 
 func whySeesARolloutWaitForItself(s *space) {

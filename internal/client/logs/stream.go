@@ -53,8 +53,8 @@ func (r *reader) lines(ctx context.Context, run *run, options corev1.PodLogOptio
 			options.SinceTime = &metav1.Time{Time: run.read.time}
 		}
 		body, err := r.client.Pods(r.Namespace).GetLogs(run.Pod.Name, &options).
-			Param(logapi.NodeParam, run.Node).Param(logapi.UIDParam, string(run.Pod.UID)).Param(logapi.AttemptParam, fmt.Sprint(run.Attempt)).
-			Stream(ctx)
+			Param(logapi.NodeParam, run.Node).Param(logapi.UIDParam, string(run.Pod.UID)).
+			Param(logapi.AttemptParam, fmt.Sprint(run.Attempt)).Stream(ctx)
 		if err != nil {
 			if !apierrors.IsNotFound(err) && !apierrors.IsBadRequest(err) { // which mean that the log has gone
 				yield(Line{}, err)

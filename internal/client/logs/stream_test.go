@@ -22,7 +22,8 @@ func texts(log io.Reader) (all []string, err error) {
 
 func TestParse(t *testing.T) {
 	long := strings.Repeat("x", 2*maxLine)
-	got, err := texts(strings.NewReader(stamp + "a b\r\n" + stamp + "\nunable to retrieve container logs\n" + stamp + long + "\n" + stamp + "end"))
+	log := stamp + "a b\r\n" + stamp + "\nunable to retrieve container logs\n" + stamp + long + "\n" + stamp + "end"
+	got, err := texts(strings.NewReader(log))
 	if err != nil || len(got) != 6 || strings.Join(got[:2], "|") != "a b|" || strings.Join(got[2:5], "") != long || got[5] != "end" {
 		t.Errorf("got %d lines, %.20q, %v", len(got), got, err)
 	}

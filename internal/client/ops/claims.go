@@ -88,7 +88,8 @@ func (c *Client) whyUnbound(ctx context.Context, claim *corev1.PersistentVolumeC
 		class = as[storagev1.StorageClass](found)
 	}
 	var said string
-	if e := c.latestEvent(ctx, &claim.ObjectMeta, "ProvisioningFailed", "FailedBinding", "VolumeMismatch", "ClaimLost", "ClaimMisbound"); e != nil {
+	e := c.latestEvent(ctx, &claim.ObjectMeta, "ProvisioningFailed", "FailedBinding", "VolumeMismatch", "ClaimLost", "ClaimMisbound")
+	if e != nil {
 		said = ": " + e.Message
 	}
 	o = &Obstacle{Reason: "Unbound", Cause: "it has no volume from the StorageClass " + name}
@@ -99,7 +100,7 @@ func (c *Client) whyUnbound(ctx context.Context, claim *corev1.PersistentVolumeC
 	case claim.Spec.VolumeName != "":
 		o.Cause = "it is not bound to the PersistentVolume " + claim.Spec.VolumeName + ", which it names" + said
 		o.Remedy = advice{
-			{`different claim`, "if that PVC is gone, remove the PersistentVolume's spec.claimRef; or else " + again + " with another volume"},
+			{`different claim`, "if that PVC is gone, remove the volume's spec.claimRef; or else " + again + " with another volume"},
 			{`Cannot bind`, "make the two agree: change the PersistentVolume, or " + again},
 			{``, "create that PersistentVolume, or " + again + " with no volumeName"},
 		}.on(said)

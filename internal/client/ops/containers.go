@@ -146,7 +146,8 @@ func crashObstacle(spec *corev1.Container, exit *corev1.ContainerStateTerminated
 	case exit.Reason == oomKilled && !limit.IsZero():
 		o.Cause, o.Remedy = fmt.Sprintf("%s: it ran out of memory (limit %s)", o.Cause, limit), "raise its memory limit, or use less"
 	case exit.Reason == oomKilled:
-		o.Cause, o.Remedy = o.Cause+": it ran out of memory: the node had no more to give", "give it a memory request and limit, or use less"
+		o.Cause += ": it ran out of memory: the node had no more to give"
+		o.Remedy = "give it a memory request and limit, or use less"
 	case exit.Reason == "StartError", exit.Reason == "ContainerCannotRun":
 		o.Cause, o.Remedy = fmt.Sprintf("container %s cannot start: %s", spec.Name, exit.Message), startAdvice.on(exit.Message)
 	case objects.EndedByNode(exit):

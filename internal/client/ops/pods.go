@@ -85,7 +85,9 @@ func (s *state) schedulingObstacle(pod *corev1.Pod) *Obstacle {
 		return preempting(pod)
 	case c.Status == corev1.ConditionFalse && c.Reason != corev1.PodReasonSchedulingGated:
 		why, _, _ := strings.Cut(c.Message, " preemption: ")
-		return &Obstacle{Reason: unschedulable, Cause: "no node can take a pod: " + why, Remedy: "loosen the pod's constraints, or add a node"}
+		return &Obstacle{
+			Reason: unschedulable, Cause: "no node can take a pod: " + why, Remedy: "loosen the pod's constraints, or add a node",
+		}
 	case pod.Spec.SchedulerName != corev1.DefaultSchedulerName:
 		return waiting("check that this scheduler runs, or remove schedulerName",
 			"pod %s waits for the scheduler %s, which has said nothing of it", pod.Name, pod.Spec.SchedulerName)
@@ -104,7 +106,8 @@ func (s *state) setupObstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus
 	}
 	why := s.warningOf(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 	// A kubelet sets the condition late, so an event is out of date only once it is true.
-	if why == "" || slices.ContainsFunc(statuses, begun) || podCondition(pod, corev1.PodReadyToStartContainers).Status == corev1.ConditionTrue {
+	setUp := podCondition(pod, corev1.PodReadyToStartContainers).Status == corev1.ConditionTrue
+	if why == "" || setUp || slices.ContainsFunc(statuses, begun) {
 		return nil
 	}
 	return cmp.Or(missing(why), &Obstacle{Reason: "SetupFailed", Cause: "a pod cannot be set up: " + why, Remedy: setupAdvice.on(why)})
@@ -113,7 +116,8 @@ func (s *state) setupObstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus
 // startingObstacle names the step that a pod with no fault is at.
 func startingObstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) *Obstacle {
 	if len(statuses) == 0 {
-		return waiting("if this lasts, check that the node's agent runs", "node %s has not yet taken up pod %s", pod.Spec.NodeName, pod.Name)
+		return waiting("if this lasts, check that the node's agent runs",
+			"node %s has not yet taken up pod %s", pod.Spec.NodeName, pod.Name)
 	}
 	for i := range statuses[:len(pod.Status.InitContainerStatuses)] {
 		c, spec := &statuses[i], containerOf(pod, statuses[i].Name)
@@ -132,7 +136,8 @@ func startingObstacle(pod *corev1.Pod, statuses []corev1.ContainerStatus) *Obsta
 		if c := &statuses[i]; c.State.Waiting != nil {
 			o := waiting("if this lasts, read the pod's events", "container %s of pod %s is being created", c.Name, pod.Name)
 			if hooks := containerOf(pod, c.Name).Lifecycle; hooks != nil && hooks.PostStart != nil {
-				o.Cause, o.Remedy = o.Cause+", or its postStart hook is running", "if this lasts, make the hook end: nothing goes on until it has"
+				o.Cause += ", or its postStart hook is running"
+				o.Remedy = "if this lasts, make the hook end: nothing goes on until it has"
 			}
 			o.container = c
 			return o
@@ -155,7 +160,8 @@ func containerOf(pod *corev1.Pod, name string) *corev1.Container {
 // pulled, or that a volume's source is missing, whose event lasts only an hour.
 func (c *Client) explainWait(ctx context.Context, o *Obstacle) {
 	pod := o.pod
-	if e := c.latestEvent(ctx, &pod.ObjectMeta, "Pulling", "Pulled"); e != nil && e.Reason == "Pulling" && o.container != nil && !o.showLog {
+	e := c.latestEvent(ctx, &pod.ObjectMeta, "Pulling", "Pulled")
+	if e != nil && e.Reason == "Pulling" && o.container != nil && !o.showLog {
 		if image := containerOf(pod, o.container.Name).Image; strings.Contains(e.Message, fmt.Sprintf("%q", image)) {
 			o.Cause = fmt.Sprintf("node %s has been pulling the image %q since %s", pod.Spec.NodeName, image, moment(e.LastTimestamp.Time))
 			o.Remedy = "wait if the image is large; or check the node's connection to its registry, or send it with `wherry image push`"

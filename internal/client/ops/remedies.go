@@ -26,7 +26,7 @@ func (a advice) on(message string) string {
 
 const (
 	diskRemedy     = "free room on the node's disk"
-	platformRemedy = "build the image for the node's architecture, which `kubectl get nodes -L kubernetes.io/arch` shows; a script needs a #! line"
+	platformRemedy = "build the image for the node's architecture (`kubectl get nodes -L kubernetes.io/arch`); a script needs a #! line"
 	schedulerHint  = ", or leave nodeName out so that the scheduler chooses"
 )
 

@@ -213,7 +213,8 @@ func (s *state) underWay() *Obstacle {
 	case s.Kind == "Job" && ptr.Deref(s.Spec.Parallelism, 1) == 0:
 		return &Obstacle{Reason: "Paused", Cause: "its parallelism is 0", Remedy: "raise spec.parallelism"}
 	case s.Kind == "Job" && ptr.Deref(s.Spec.ManagedBy, batchv1.JobControllerName) != batchv1.JobControllerName:
-		return waiting("if this lasts, check that it runs, or create the Job with no managedBy", "it is left to the controller %s", *s.Spec.ManagedBy)
+		return waiting("if this lasts, check that it runs, or create the Job with no managedBy",
+			"it is left to the controller %s", *s.Spec.ManagedBy)
 	case stopping != nil:
 		o := waiting("wait; a program that ends at SIGTERM need not take its whole terminationGracePeriodSeconds",
 			"pod %s has yet to stop, and is %s", stopping.Name, deletionWaitsFor(&stopping.ObjectMeta))
