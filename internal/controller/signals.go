@@ -129,11 +129,11 @@ func (s *Signals) forgetDeleted(changes []*store.Change) {
 	}
 }
 
-// MarkLocal says that a node lives in this process.
-func (r *Runner) MarkLocal(node string) {
+// MarkLocal says whether a node lives in this process. One that no longer does must send heartbeats.
+func (r *Runner) MarkLocal(node string, local bool) {
 	r.signals.mu.Lock()
 	defer r.signals.mu.Unlock()
-	r.signals.local[node] = true
+	r.signals.local[node] = local
 }
 
 // Signal records what a node reports, and passes it to the controllers that listen.

@@ -45,12 +45,12 @@ func (c *Clock) Follow(ctx context.Context) {
 	}
 }
 
-// Next returns the time of the earliest alarm that is set.
+// Next returns the time of the earliest alarm that is set, except for those that may be skipped.
 func (c *Clock) Next() (at time.Time, ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for a := range c.alarms {
-		if !ok || a.at.Before(at) {
+		if !a.MaySkip && (!ok || a.at.Before(at)) {
 			at, ok = a.at, true
 		}
 	}
@@ -59,6 +59,9 @@ func (c *Clock) Next() (at time.Time, ok bool) {
 
 // Alarm calls a function, on a goroutine of its own, when the clock reaches a time.
 type Alarm struct {
+	// MaySkip lets a test's clock jump past the alarm, which then rings late. It is set before the first Set.
+	MaySkip bool
+
 	clock *Clock
 	ring  func()
 	at    time.Time

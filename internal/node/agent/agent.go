@@ -57,6 +57,8 @@ type Agent struct {
 	can     runtime.Capabilities
 	nodes   map[string]*corev1.Node // as they were opened
 	streams http.Handler
+	// A test may add simulated nodes, and take them down. Both are by name.
+	added, down sync.Map
 
 	dirtyPods    *queue.Queue[*podState]
 	dirtyVolumes *queue.Queue[string]

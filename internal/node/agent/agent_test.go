@@ -93,7 +93,7 @@ func TestPodIsReadyInOneWrite(t *testing.T) {
 	w.create("p", `
 nodeName: node-1
 initContainers: [{name: init, image: any}, {name: proxy, image: any, restartPolicy: Always}]
-containers: [{name: a, image: any, readinessProbe: {httpGet: {port: 80}, initialDelaySeconds: 30}}]`)
+containers: [{name: a, image: any, readinessProbe: {httpGet: {port: 80}}}]`)
 	w.Advance(24 * time.Hour)
 	log, err := w.pods().GetLogs("p", &corev1.PodLogOptions{}).DoRaw(t.Context())
 	w.check(nil, err)

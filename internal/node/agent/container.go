@@ -133,6 +133,8 @@ func (r *round) observeRun(c *container) {
 	if !run.Running() {
 		c.started, c.ready = false, false
 		c.endRun()
+	} else if !run.EndsAt.IsZero() && r.due(run.EndsAt) {
+		r.again = true
 	}
 }
 
@@ -195,9 +197,6 @@ func (r *round) done(c *container) bool {
 func (r *round) checkRunning(c *container) {
 	if c.launching {
 		return
-	}
-	if !c.run.EndsAt.IsZero() && r.due(c.run.EndsAt) {
-		r.again = true
 	}
 	resize, restart := c.resizing()
 	if c.stop == nil && c.role != ephemeral && (restart || c.run.Image != c.spec.Image) {

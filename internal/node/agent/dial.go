@@ -46,7 +46,7 @@ func (a *Agent) addressOf(pod *corev1.Pod) (address netip.Addr) {
 		switch sandbox := a.runtime.Inspect(pod.UID); {
 		case !sandbox.Up:
 		case pod.Spec.HostNetwork:
-			address, _ = netip.ParseAddr(runtime.Address(a.nodes[pod.Spec.NodeName]))
+			address, _ = netip.ParseAddr(runtime.Address(a.openedNode(pod.Spec.NodeName)))
 		default:
 			address, _ = netip.ParseAddr(sandbox.IP)
 		}

@@ -15,7 +15,40 @@ import (
 )
 
 // Serves reports whether the named node is one of the agent's.
-func (a *Agent) Serves(node string) bool { return a.nodes[node] != nil }
+func (a *Agent) Serves(node string) bool { return a.openedNode(node) != nil }
+
+// openedNode returns one of the agent's nodes as it was opened, or nil.
+func (a *Agent) openedNode(name string) *corev1.Node {
+	if n := a.nodes[name]; n != nil {
+		return n
+	}
+	added, _ := a.added.Load(name)
+	n, _ := added.(*corev1.Node)
+	return n
+}
+
+// AddNode has the agent serve one more simulated node, which its runtime knows. The caller registers it afterwards.
+func (a *Agent) AddNode(n *corev1.Node) { a.added.Store(n.Name, n) }
+
+// SetDown has the agent leave a simulated node's pods as they are, as if its machine were off, or take them up again.
+func (a *Agent) SetDown(node string, down bool) {
+	if down {
+		a.down.Store(node, true)
+		return
+	}
+	a.down.Delete(node)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, p := range a.pods {
+		a.dirtyPods.Add(p)
+	}
+}
+
+// IsDown reports what SetDown last said.
+func (a *Agent) IsDown(node string) bool {
+	_, down := a.down.Load(node)
+	return down
+}
 
 // Nodes implements nodeapi.Agent.
 func (a *Agent) Nodes() (nodes []*corev1.Node) {
@@ -28,7 +61,7 @@ func (a *Agent) Nodes() (nodes []*corev1.Node) {
 func (a *Agent) describe(name string) *corev1.Node {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	n := a.nodes[name]
+	n := a.openedNode(name)
 	for _, c := range a.conditions[name] {
 		n = kinds.Shallow(n)
 		n.Status.Conditions = withCondition(n.Status.Conditions, c)

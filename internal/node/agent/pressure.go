@@ -151,7 +151,7 @@ func (g *guard) report(p *pressure, level runtime.Level) {
 		return
 	}
 	p.reported = short
-	c := *objects.NodeCondition(g.nodes[g.name], p.condition)
+	c := *objects.NodeCondition(g.openedNode(g.name), p.condition)
 	if short {
 		c.Status, c.Reason, c.Message = corev1.ConditionTrue, p.reason, p.message
 	}

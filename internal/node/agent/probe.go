@@ -49,8 +49,8 @@ func (p *prober) verdict(spec *corev1.Probe) (passed, failed bool) {
 func (r *round) probe(c *container) {
 	spec := c.spec
 	if r.can.Prober == nil || spec.StartupProbe == nil && spec.LivenessProbe == nil && spec.ReadinessProbe == nil {
-		c.started = c.started || c.stop == nil
-		c.ready = c.started && !c.run.Unready
+		c.started = c.started || c.stop == nil && r.pastDelay(c, spec.StartupProbe)
+		c.ready = c.started && !c.run.Unready && r.pastDelay(c, spec.ReadinessProbe) && r.due(c.run.ReadyAt)
 		return
 	}
 	if c.probes == nil {
@@ -78,6 +78,11 @@ func (r *round) probe(c *container) {
 		c.ready = passed
 	}
 	r.try(c, &c.probes.readiness, spec.ReadinessProbe, "Readiness")
+}
+
+// pastDelay reports whether a probe that is never run would have had its first try.
+func (r *round) pastDelay(c *container, spec *corev1.Probe) bool {
+	return spec == nil || spec.InitialDelaySeconds == 0 || r.due(c.run.StartedAt.Add(seconds(spec.InitialDelaySeconds)))
 }
 
 // probeOrStop runs a probe on which the container's life depends, and reports whether it has passed.

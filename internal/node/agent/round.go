@@ -62,6 +62,9 @@ type round struct {
 
 // sync plays rounds until the pod has to wait for something, and reports the result.
 func (a *Agent) sync(ctx context.Context, p *podState) {
+	if p.pod != nil && a.IsDown(p.pod.Spec.NodeName) {
+		return
+	}
 	var r *round
 	for again := true; again; again = r.again {
 		if ctx.Err() != nil {

@@ -115,7 +115,7 @@ func (r *round) field(path string) (string, error) {
 	case "spec.serviceAccountName":
 		return pod.Spec.ServiceAccountName, nil
 	case "status.hostIP", "status.hostIPs":
-		return runtime.Address(r.nodes[pod.Spec.NodeName]), nil
+		return runtime.Address(r.openedNode(pod.Spec.NodeName)), nil
 	case "status.podIP", "status.podIPs":
 		return r.address(), nil
 	}
@@ -139,7 +139,7 @@ func (r *round) resourceField(own string, ref *corev1.ResourceFieldSelector) (st
 			amount = r.pod.Spec.Resources.Limits[resource]
 		}
 		if amount.IsZero() {
-			amount = r.nodes[r.pod.Spec.NodeName].Status.Allocatable[resource]
+			amount = r.openedNode(r.pod.Spec.NodeName).Status.Allocatable[resource]
 		}
 	}
 	unit := ref.Divisor

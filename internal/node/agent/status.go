@@ -19,7 +19,7 @@ func (r *round) status() *corev1.PodStatus {
 	s := r.pod.Status
 	s.ObservedGeneration = r.pod.Generation
 	s.NominatedNodeName = ""
-	s.HostIP = runtime.Address(r.nodes[r.pod.Spec.NodeName])
+	s.HostIP = runtime.Address(r.openedNode(r.pod.Spec.NodeName))
 	s.HostIPs = []corev1.HostIP{{IP: s.HostIP}}
 	if ip := r.address(); ip != "" {
 		s.PodIP, s.PodIPs = ip, []corev1.PodIP{{IP: ip}}
@@ -63,7 +63,7 @@ func (r *round) status() *corev1.PodStatus {
 // address returns the pod's IP address, or "" if it has none now.
 func (r *round) address() string {
 	if r.pod.Spec.HostNetwork {
-		return runtime.Address(r.nodes[r.pod.Spec.NodeName])
+		return runtime.Address(r.openedNode(r.pod.Spec.NodeName))
 	}
 	return r.sandbox.IP
 }

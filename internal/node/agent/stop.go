@@ -217,8 +217,9 @@ func (r *round) signal(c *container, kill bool) (sent bool) {
 		r.retry("cannot stop a container", err)
 		return false
 	}
-	// A process takes time to end, and the runtime says when it has.
-	r.again = r.again || !r.runtime.Inspect(r.uid).Find(c.spec.Name).Running()
+	// A process takes time to end, and the runtime says when it has, or else when it will.
+	run := r.runtime.Inspect(r.uid).Find(c.spec.Name)
+	r.again = r.again || !run.Running() || !run.EndsAt.IsZero()
 	return true
 }
 

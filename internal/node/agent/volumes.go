@@ -121,7 +121,7 @@ func (r *round) claim(v *runtime.Volume, name string, owned bool) error {
 	if pv == nil || !volume.IsVolumeBoundToClaim(pv, claim) {
 		return r.waitFor(key, fmt.Errorf("persistentvolume %q is missing or belongs to another claim", key.Name))
 	}
-	node := cmp.Or(kinds.Nodes.Get(r.store.Durable(), "", r.pod.Spec.NodeName), r.nodes[r.pod.Spec.NodeName])
+	node := cmp.Or(kinds.Nodes.Get(r.store.Durable(), "", r.pod.Spec.NodeName), r.openedNode(r.pod.Spec.NodeName))
 	if volume.CheckNodeAffinity(pv, node.Labels) != nil {
 		return r.waitFor(key, fmt.Errorf("persistentvolume %q is on another node", pv.Name))
 	}

@@ -21,7 +21,7 @@ type Capabilities struct {
 	// and arguments. Otherwise the agent checks only that their sources exist.
 	Processes bool
 
-	// Without a Prober, probes and hooks are not run, and readiness is Run.Unready.
+	// Without a Prober, probes and hooks are not run: a probe passes after its initial delay, unless the Run says otherwise.
 	Prober Prober
 	// Without an Executor, exec, attach and port-forward are refused.
 	Executor Executor

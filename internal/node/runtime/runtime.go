@@ -102,8 +102,9 @@ type Run struct {
 	Asleep bool `json:",omitempty"`
 	// Earlier means that the run was in a sandbox that is no longer up.
 	Earlier bool
-	// Unready stands in for the probes of a runtime that has no Prober.
-	Unready bool `json:"-"`
+	// Unready and ReadyAt stand in for the probes of a runtime that has no Prober.
+	Unready bool      `json:"-"`
+	ReadyAt time.Time `json:"-"`
 	// At EndsAt, unless it is zero, the agent inspects the pod again.
 	EndsAt time.Time `json:"-"`
 }

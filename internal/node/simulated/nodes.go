@@ -24,9 +24,15 @@ func Nodes(n int) ([]*corev1.Node, error) {
 	}
 	nodes := make([]*corev1.Node, n)
 	for i := range nodes {
-		nodes[i] = Node(fmt.Sprintf("node-%d", i+1), netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(128 + i>>8), byte(i), 0}), 24))
+		nodes[i] = Numbered(i + 1)
 	}
 	return nodes, nil
+}
+
+// Numbered returns the nth of them.
+func Numbered(n int) *corev1.Node {
+	i := n - 1
+	return Node(fmt.Sprint("node-", n), netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(128 + i>>8), byte(i), 0}), 24))
 }
 
 // Node returns one such node.
@@ -78,6 +84,7 @@ func Factory(n int, rule Rule) runtime.Factory {
 		if env.PodRange.IsValid() {
 			objects = append(objects[:0], Node(env.Name, env.PodRange))
 		}
-		return runtime.Nodes{Runtime: New(env.Clock, objects, rule), Objects: objects}, nil
+		r := New(env.Clock, objects, rule)
+		return runtime.Nodes{Runtime: r, Objects: objects, Close: r.Close}, nil
 	}
 }

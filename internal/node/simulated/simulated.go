@@ -4,6 +4,7 @@
 package simulated
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -28,12 +29,19 @@ type Behaviour struct {
 	PullError string
 	// Unready keeps the container from becoming ready.
 	Unready bool
+	// ReadyAfter is how long it takes to become ready, and StopAfter to end once it is told to.
+	ReadyAfter, StopAfter time.Duration
+	// Program may be nil. It is a pointer so that Behaviours can be compared.
+	Program *Program
 	// Exit ends the run with ExitCode once it has lasted for After. A crash is
 	// an exit with a code other than 0.
 	Exit     bool
 	ExitCode int32
 	After    time.Duration
 }
+
+// A Program is a function that runs as a container, and ends it by returning. Its context ends when the run does.
+type Program func(context.Context, *corev1.Pod) error
 
 // Rule decides how a container behaves. It is asked before each run, perhaps
 // more than once and from many goroutines, and must not change its arguments.
@@ -54,6 +62,9 @@ func Default(pod *corev1.Pod, container *corev1.Container) Behaviour {
 type Runtime struct {
 	clock *clock.Clock
 	rule  Rule
+	// changed is the agent's, from Recover.
+	changed func(types.UID)
+	calls   calls
 
 	mu     sync.Mutex
 	pods   map[types.UID]*pod
@@ -65,10 +76,16 @@ type pod struct {
 	address netip.Addr // valid while it holds one from the range
 	from    *addressRange
 	runs    []*runtime.Run // replaced, never changed
-	// codes holds the exit codes that are to come, by container, unless they are 0.
-	codes map[string]int32
+	// fates holds how the runs are to end, by container, unless that is at once and with 0.
+	fates map[string]fate
 	// ended, if somebody follows a log, is closed when a run ends.
 	ended chan struct{}
+}
+
+type fate struct {
+	code      int32
+	stopAfter time.Duration
+	cancel    context.CancelFunc // of its Program
 }
 
 // New returns a runtime for nodes. A nil rule means Default.
@@ -78,7 +95,7 @@ func New(c *clock.Clock, nodes []*corev1.Node, rule Rule) *Runtime {
 		r.rule = Default
 	}
 	for _, n := range nodes {
-		r.ranges[n.Name] = &addressRange{base: netip.MustParsePrefix(n.Spec.PodCIDR).Addr().As4()}
+		r.AddNode(n)
 	}
 	return r
 }
@@ -87,9 +104,10 @@ func New(c *clock.Clock, nodes []*corev1.Node, rule Rule) *Runtime {
 func (*Runtime) Capabilities() runtime.Capabilities { return runtime.Capabilities{Instant: true} }
 
 // Recover takes the pods to be as their status says, so a restart changes nothing.
-func (r *Runtime) Recover(pods []*corev1.Pod, _ func(types.UID)) ([]types.UID, error) {
+func (r *Runtime) Recover(pods []*corev1.Pod, changed func(types.UID)) ([]types.UID, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.changed = changed
 	for _, spec := range pods {
 		p := &pod{from: r.ranges[spec.Spec.NodeName]}
 		p.up = slices.ContainsFunc(spec.Status.Conditions, func(c corev1.PodCondition) bool {
@@ -120,7 +138,7 @@ func (r *Runtime) Inspect(uid types.UID) (s runtime.Sandbox) {
 	_ = r.with(uid, func(p *pod) {
 		for _, run := range p.runs {
 			if run.Running() && !run.EndsAt.IsZero() && !run.EndsAt.After(r.clock.Now()) {
-				p.end(run, p.codes[run.Container], run.EndsAt)
+				p.end(run, p.fates[run.Container].code, run.EndsAt)
 			}
 		}
 		s = runtime.Sandbox{Up: p.up, Runs: p.runs}
@@ -192,18 +210,29 @@ func (r *Runtime) StartContainer(_ context.Context, spec *corev1.Pod, c runtime.
 	run, behaviour := c.Run, r.rule(spec, c.Spec)
 	run.ID = fmt.Sprintf("simulated://%x", sha256.Sum224(fmt.Append(nil, spec.UID, run.Container, "/", run.Attempt)))
 	run.StartedAt = r.clock.Now()
-	return r.with(spec.UID, func(p *pod) { p.begin(&run, behaviour) })
+	return r.with(spec.UID, func(p *pod) {
+		p.begin(&run, behaviour)
+		if behaviour.Program != nil {
+			p.setFate(run.Container, fate{cancel: r.call(spec, c.Spec, run.ID, *behaviour.Program)})
+		}
+	})
 }
 
-// StopContainer ends a run at once.
+// StopContainer ends a run at once, unless it is slow to stop.
 func (r *Runtime) StopContainer(uid types.UID, container string, kill bool) error {
-	code := int32(0)
-	if kill {
-		code = 137
-	}
 	return r.with(uid, func(p *pod) {
-		if run := p.find(container); run.Running() {
-			p.end(run, code, r.clock.Now())
+		run, slow, now := p.find(container), p.fates[container].stopAfter, r.clock.Now()
+		switch {
+		case !run.Running():
+		case kill:
+			p.end(run, killed, now)
+		case slow <= 0:
+			p.end(run, 0, now)
+		case run.EndsAt.IsZero() || run.EndsAt.After(now.Add(slow)):
+			stopping := *run
+			stopping.EndsAt = now.Add(slow)
+			p.put(&stopping)
+			delete(p.fates, container)
 		}
 	})
 }
@@ -217,12 +246,17 @@ func (r *Runtime) ResizeContainer(spec *corev1.Pod, container *corev1.Container)
 	})
 }
 
-// Logs gives each run one line, which says that it is simulated.
+// Logs gives each run a line which says that it is simulated, and then the error of a Program that has failed.
 func (r *Runtime) Logs(ctx context.Context, uid types.UID, q runtime.LogQuery, out runtime.LogSink) error {
 	if run := r.Inspect(uid).Find(q.Container); run != nil && q.Tail != 0 {
 		line := fmt.Appendf(nil, "Container %s is simulated: no process runs the image %s.", run.Container, run.Image)
 		if err := out.Line(run.StartedAt, line, false); err != nil {
 			return err
+		}
+		if exit := cmp.Or(run.Exit, run.Previous); exit != nil && exit.Message != "" {
+			if err := out.Line(exit.FinishedAt.Time, []byte(exit.Message), false); err != nil {
+				return err
+			}
 		}
 	}
 	for q.Follow {
@@ -258,24 +292,40 @@ func (p *pod) put(run *runtime.Run) {
 }
 
 func (p *pod) begin(run *runtime.Run, b Behaviour) {
-	delete(p.codes, run.Container)
 	run.Unready = b.Unready
+	if b.ReadyAfter > 0 {
+		run.ReadyAt = run.StartedAt.Add(b.ReadyAfter)
+	}
 	if b.Exit {
 		run.EndsAt = run.StartedAt.Add(b.After)
 	}
-	if b.ExitCode != 0 {
-		if p.codes == nil {
-			p.codes = map[string]int32{}
-		}
-		p.codes[run.Container] = b.ExitCode
+	if b.ExitCode != 0 || b.StopAfter != 0 {
+		p.setFate(run.Container, fate{code: b.ExitCode, stopAfter: b.StopAfter})
 	}
 	p.put(run)
 }
 
-func (p *pod) end(run *runtime.Run, code int32, at time.Time) {
+func (p *pod) setFate(container string, f fate) {
+	if p.fates == nil {
+		p.fates = map[string]fate{}
+	}
+	p.fates[container] = f
+}
+
+// end returns the run's exit, which the caller may add to until it gives up the lock.
+func (p *pod) end(run *runtime.Run, code int32, at time.Time) *corev1.ContainerStateTerminated {
 	ended := *run
 	ended.Exit = runtime.Exit(run, code, at)
 	p.put(&ended)
+	if cancel := p.fates[run.Container].cancel; cancel != nil {
+		cancel()
+	}
+	delete(p.fates, run.Container)
+	p.notifyEnd()
+	return ended.Exit
+}
+
+func (p *pod) notifyEnd() {
 	if p.ended != nil {
 		close(p.ended)
 		p.ended = nil
@@ -283,6 +333,11 @@ func (p *pod) end(run *runtime.Run, code int32, at time.Time) {
 }
 
 func (p *pod) stop() {
+	for _, f := range p.fates {
+		if f.cancel != nil {
+			f.cancel()
+		}
+	}
 	p.from.mark(p.address, false)
 	p.up, p.address = false, netip.Addr{}
 }

@@ -44,7 +44,7 @@ func nodeUser(name string) user.Info { return nodeauth.Identity{Name: name}.User
 func (l localLink) Attach(ctx context.Context, agent nodeapi.Agent) error {
 	nodes := agent.Nodes()
 	for _, n := range nodes {
-		l.cfg.Runner.MarkLocal(n.Name)
+		l.cfg.Runner.MarkLocal(n.Name, true)
 	}
 	if err := l.registerLocal(ctx, nodes); err != nil {
 		return err

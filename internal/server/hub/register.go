@@ -31,6 +31,10 @@ func (h *Hub) registerLocal(ctx context.Context, nodes []*corev1.Node) error {
 			requests = append(requests, registry.Request{Verb: registry.Delete, Kind: h.cfg.Registry.Catalog.Of(n), Name: n.Name})
 		}
 	}
+	return h.submitAtStart(ctx, requests)
+}
+
+func (h *Hub) submitAtStart(ctx context.Context, requests []registry.Request) error {
 	for _, req := range requests {
 		req.Manager, req.Starting = nodeapi.Manager, true
 		if _, err := h.cfg.Registry.Submit(ctx, req); err != nil {
@@ -38,6 +42,12 @@ func (h *Hub) registerLocal(ctx context.Context, nodes []*corev1.Node) error {
 		}
 	}
 	return h.store.Pending().Wait(ctx)
+}
+
+// RegisterLocal registers a node that the local agent has taken up since its start.
+func (h *Hub) RegisterLocal(ctx context.Context, n *corev1.Node) error {
+	h.cfg.Runner.MarkLocal(n.Name, true)
+	return h.submitAtStart(ctx, h.registration(n, kinds.Nodes.Get(h.store.Pending(), "", n.Name)))
 }
 
 // registration returns the writes that turn old, which may be nil, into the node that an agent describes.
