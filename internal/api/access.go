@@ -200,7 +200,11 @@ func (c *Call) Authorize(verb string) error {
 			a.FieldSelectorRequirements = selector.Requirements()
 		}
 	}
-	return c.server.authorize(a)
+	err := c.server.authorize(a)
+	if c.OnAuthorize != nil {
+		c.OnAuthorize(a, err == nil)
+	}
+	return err
 }
 
 func (s *Server) authorize(a authorizer.AttributesRecord) error {

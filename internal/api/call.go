@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -33,6 +34,8 @@ type Call struct {
 	Kind *kinds.Kind
 	// Namespace is empty for a cluster-scoped resource, or for all namespaces.
 	Namespace string
+	// OnAuthorize, which an Interceptor may set, is told of each right that the call turns out to need.
+	OnAuthorize func(asked authorizer.AttributesRecord, allowed bool)
 
 	server *Server
 	query  url.Values

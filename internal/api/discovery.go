@@ -25,6 +25,9 @@ func (s *Server) groups() []*apiGroup {
 	groups := []*apiGroup{{}}
 	lists := map[schema.GroupVersion]*metav1.APIResourceList{}
 	add := func(gv schema.GroupVersion, r metav1.APIResource) {
+		if s.hides(gv, r.Name) {
+			return
+		}
 		if lists[gv] == nil {
 			i := slices.IndexFunc(groups, func(g *apiGroup) bool { return g.name == gv.Group })
 			if i < 0 {

@@ -42,7 +42,11 @@ type Config struct {
 	Routes map[string]Route
 	// Collector, if set, adds to /metrics.
 	Collector prometheus.Collector
-	Log       *slog.Logger
+	// Intercept, if set, stands between each authenticated call and what serves it. It is for a test's cluster.
+	Intercept Interceptor
+	// Unserved, if set, hides some of the built-in resources.
+	Unserved func(schema.GroupVersionResource) bool
+	Log      *slog.Logger
 }
 
 // Endpoint is a resource or subresource that is an action or a report, and not a stored kind.
@@ -147,6 +151,13 @@ func (s *Server) serve(c *Call) error {
 	if err := s.impersonate(c); err != nil {
 		return err
 	}
+	if s.Intercept != nil {
+		return s.Intercept(c, s.dispatch)
+	}
+	return s.dispatch(c)
+}
+
+func (s *Server) dispatch(c *Call) error {
 	serve, streams, err := s.route(c)
 	if err != nil {
 		return err
@@ -187,6 +198,9 @@ func (s *Server) route(c *Call) (serve func(*Call) error, streams bool, err erro
 	}
 	gv := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
 	c.Kind = s.Registry.Catalog.ByGVR(gv.WithResource(info.Resource))
+	if s.hides(gv, info.Resource) {
+		return nil, false, errNoRoute()
+	}
 	name := strings.TrimSuffix(info.Resource+"/"+info.Subresource, "/")
 	if e := s.endpoints[gv.WithResource(name)]; e != nil {
 		return e.Serve, e.Streams, c.check(e.Namespaced, e.Verbs)

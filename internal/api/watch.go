@@ -171,6 +171,9 @@ func (w *watchStream) follow(ctx context.Context, watcher *store.Watcher) error 
 		case <-tick.C:
 			mark = true
 		case <-ctx.Done():
+			if cause := context.Cause(ctx); errors.Is(cause, store.ErrExpired) { // An Interceptor may say so.
+				return cause
+			}
 			mark, last = true, true
 		case <-w.Kind.Retired:
 			last = true

@@ -10,6 +10,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/admission/ingress"
 	"github.com/wherry-k8s/wherry/internal/admission/limitrange"
 	"github.com/wherry-k8s/wherry/internal/admission/namespaces"
+	"github.com/wherry-k8s/wherry/internal/admission/owners"
 	"github.com/wherry-k8s/wherry/internal/admission/podsecurity"
 	"github.com/wherry-k8s/wherry/internal/admission/quota"
 	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
@@ -40,6 +41,10 @@ func (p *Plane) admission() registry.Admission {
 		steps("ServiceAccount", accounts.Admit),
 		[]step{defaults.Admit, cronjob.NoteEdits(p.Registry.Clock)},
 	)
+	var optional []step
+	if slices.Contains(p.cfg.With, owners.Name) {
+		optional = append(optional, owners.Check(p.Registry.Catalog))
+	}
 	return registry.Admission{
 		// A node is judged first, so that it does not answer for what a webhook adds.
 		Mutate: slices.Concat(
@@ -50,6 +55,7 @@ func (p *Plane) admission() registry.Admission {
 			[]step{rbac.PreventEscalation, rbac.CheckSigner, ingress.Check, images.Warn, networkpolicy.Warn},
 			steps("CertificateSubjectRestriction", rbac.CheckSubject),
 			steps("LimitRanger", limitrange.Check),
+			optional,
 			steps("PodSecurity", podsecurity.Check),
 			steps("ValidatingAdmissionPolicy", configured.CheckPolicies),
 			steps("ValidatingAdmissionWebhook", configured.Validate),

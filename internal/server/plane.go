@@ -102,6 +102,7 @@ func (p *Plane) open(ctx context.Context) (err error) {
 	p.webhooks = webhook.NewClient(func(namespace, name string, port int32) (string, webhook.Dial, error) {
 		return p.Hub.ResolveService(namespace, name, port) // Nothing calls a webhook before the hub is made.
 	})
+	p.webhooks.Detours = cfg.Webhooks
 	p.onClose(p.webhooks.Close)
 	p.Registry = registry.New(p.Store, catalog, cfg.Clock)
 	p.Registry.Admission = p.admission() // some steps follow the registry's own objects

@@ -11,7 +11,11 @@ import (
 	"log/slog"
 	"net/netip"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/wherry-k8s/wherry/internal/admission/addresses"
+	"github.com/wherry-k8s/wherry/internal/admission/webhook"
+	"github.com/wherry-k8s/wherry/internal/api"
 	"github.com/wherry-k8s/wherry/internal/base/clock"
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
@@ -48,7 +52,7 @@ type Config struct {
 	// Metrics has the API offer what nodes measure, as `kubectl top` needs, and the server keep a history of it.
 	Metrics bool
 
-	// The next three let the server stand in for upstream's.
+	// The next five let the server stand in for upstream's.
 
 	// Certificate, if set, is served in place of one from the cluster's authority.
 	Certificate *tls.Certificate
@@ -56,6 +60,15 @@ type Config struct {
 	ClientCAs []*x509.Certificate
 	// Without names the built-in admission steps to leave out, as upstream names them.
 	Without []string
+	// With names those to add, of the steps that upstream leaves off.
+	With []string
+	// Unserved, if set, says which built-in resources clients are not to see.
+	Unserved func(schema.GroupVersionResource) bool
+
+	// The next two are for a test's cluster.
+
+	Intercept api.Interceptor
+	Webhooks  webhook.Detours
 
 	Clock *clock.Clock
 	Log   *slog.Logger

@@ -26,14 +26,15 @@ import (
 // hook is a webhook of either sort.
 type hook struct {
 	*registrationv1.ValidatingWebhook
+	configuration      string
 	filter             filter
 	conditions         func() expression.Program
 	mutates, reinvoked bool
 }
 
-func newHook(spec *registrationv1.ValidatingWebhook) *hook {
+func newHook(configuration string, spec *registrationv1.ValidatingWebhook) *hook {
 	return &hook{
-		ValidatingWebhook: spec,
+		ValidatingWebhook: spec, configuration: configuration,
 		filter: newFilter(&registrationv1.MatchResources{
 			NamespaceSelector: spec.NamespaceSelector, ObjectSelector: spec.ObjectSelector, MatchPolicy: spec.MatchPolicy,
 			ResourceRules: each(spec.Rules, func(r registrationv1.RuleWithOperations) rule { return rule{RuleWithOperations: r} }),
@@ -43,12 +44,12 @@ func newHook(spec *registrationv1.ValidatingWebhook) *hook {
 }
 
 func validatingHooks(c *registrationv1.ValidatingWebhookConfiguration) []*hook {
-	return each(c.Webhooks, func(spec registrationv1.ValidatingWebhook) *hook { return newHook(&spec) })
+	return each(c.Webhooks, func(spec registrationv1.ValidatingWebhook) *hook { return newHook(c.Name, &spec) })
 }
 
 func mutatingHooks(c *registrationv1.MutatingWebhookConfiguration) []*hook {
 	return each(c.Webhooks, func(spec registrationv1.MutatingWebhook) *hook {
-		h := newHook(admissionregistration.CommonPart(&spec))
+		h := newHook(c.Name, admissionregistration.CommonPart(&spec))
 		h.mutates, h.reinvoked = true, *spec.ReinvocationPolicy == registrationv1.IfNeededReinvocationPolicy
 		return h
 	})
@@ -85,6 +86,9 @@ func (h *hook) prepare(ctx context.Context, s *subject) (*call, error) {
 
 // ask returns the patch of a webhook that allows the write, if it has one, or else its refusal.
 func (a *Admitter) ask(ctx context.Context, s *subject, c *call) ([]byte, error) {
+	if skipped := a.webhooks.Detours.Skipped; slices.Contains(skipped, c.Name) || slices.Contains(skipped, c.configuration) {
+		return nil, nil
+	}
 	response, err := a.exchange(ctx, c)
 	if err != nil {
 		return nil, a.failed(ctx, c, err)

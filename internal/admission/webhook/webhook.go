@@ -39,6 +39,8 @@ type dialKey struct{}
 
 // Client calls the webhooks of one cluster.
 type Client struct {
+	Detours Detours
+
 	resolve Resolver
 	life    context.Context
 	stop    context.CancelFunc
@@ -48,7 +50,10 @@ type Client struct {
 }
 
 // trust is whom a connection must lead to. The name is empty for a URL.
-type trust struct{ bundle, name string }
+type trust struct {
+	bundle, name string
+	detour       bool
+}
 
 // NewClient returns a client that finds Services through resolve.
 func NewClient(resolve Resolver) *Client {
@@ -90,7 +95,11 @@ func (c *Client) Call(ctx context.Context, to admissionv1.WebhookClientConfig, t
 		return err
 	}
 	target.Path, target.RawQuery = path.Join("/", target.Path), "timeout="+timeout.String()
-	transport, err := c.transport(trust{string(to.CABundle), name})
+	key := trust{bundle: string(to.CABundle), name: name}
+	if c.detourOf(to.Service) != "" {
+		key = trust{detour: true}
+	}
+	transport, err := c.transport(key)
 	if err != nil {
 		return err
 	}
@@ -127,6 +136,10 @@ func (c *Client) locate(to admissionv1.WebhookClientConfig) (target *url.URL, na
 		target, err = url.Parse(*to.URL)
 		return target, "", nil, err
 	}
+	if detour := c.detourOf(ref); detour != "" {
+		target, err = url.Parse(detour + ptr.Deref(ref.Path, ""))
+		return target, "", nil, err
+	}
 	address, dial, err := c.resolve(ref.Namespace, ref.Name, *ref.Port)
 	return &url.URL{Scheme: "https", Host: address, Path: ptr.Deref(ref.Path, "")}, ref.Name + "." + ref.Namespace + ".svc", dial, err
 }
@@ -138,7 +151,7 @@ func (c *Client) transport(key trust) (*http.Transport, error) {
 		return t, nil
 	}
 	t := &http.Transport{
-		TLSClientConfig:     &tls.Config{ServerName: key.name, MinVersion: tls.VersionTLS12},
+		TLSClientConfig:     &tls.Config{ServerName: key.name, InsecureSkipVerify: key.detour, MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout: 30 * time.Second, IdleConnTimeout: 90 * time.Second, MaxIdleConnsPerHost: 25,
 	}
 	if key.name == "" {
@@ -157,4 +170,11 @@ func (c *Client) transport(key trust) (*http.Transport, error) {
 	}
 	c.transports[key] = t
 	return t, nil
+}
+
+func (c *Client) detourOf(service *admissionv1.ServiceReference) string {
+	if service == nil {
+		return ""
+	}
+	return c.Detours.Services[service.Namespace+"/"+service.Name]
 }
