@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/wherry-k8s/wherry/internal/node/simulated"
+	"github.com/wherry-k8s/wherry/internal/admission/webhook"
 )
 
 // Option changes the cluster that New starts.
@@ -16,6 +16,8 @@ type options struct {
 	controllers []string
 	manifests   []string
 	rules       []func(*corev1.Pod, *corev1.Container) Behaviour
+	webhooks    webhook.Detours
+	patience    time.Duration
 }
 
 // Nodes sets the number of simulated nodes, which are named node-1 and so on.
@@ -29,7 +31,8 @@ func Controllers(selection ...string) Option {
 }
 
 // Manifests applies the YAML and JSON in files and folders before New returns.
-// Namespaces, definitions and whatever else the rest may need go first.
+// Namespaces, definitions and whatever else the rest may need go first. A folder
+// with a kustomization.yaml gives the resources that it lists, without its patches.
 func Manifests(paths ...string) Option {
 	return func(o *options) { o.manifests = append(o.manifests, paths...) }
 }
@@ -51,32 +54,21 @@ func Containers(rule func(*corev1.Pod, *corev1.Container) Behaviour) Option {
 	return func(o *options) { o.rules = append(o.rules, rule) }
 }
 
-// Behaviour is what a simulated container does. With the zero value it finishes at
-// once if it is meant to finish, as in a Job or an init container, and otherwise runs.
-type Behaviour struct {
-	chosen bool
-	does   simulated.Behaviour
-}
-
-// Run runs, ready, until it is stopped.
-func Run() Behaviour { return Behaviour{chosen: true} }
-
-// StayUnready runs, and never becomes ready.
-func StayUnready() Behaviour { return Behaviour{true, simulated.Behaviour{Unready: true}} }
-
-// Exit ends with a code after some time on the cluster's clock. A code other than 0 is a crash.
-func Exit(code int32, after time.Duration) Behaviour {
-	return Behaviour{true, simulated.Behaviour{Exit: true, ExitCode: code, After: after}}
-}
-
-// FailToPull never starts, because its image cannot be found.
-func FailToPull() Behaviour { return Behaviour{true, simulated.Behaviour{PullError: "not found"}} }
-
-func (o *options) behaviour(pod *corev1.Pod, container *corev1.Container) simulated.Behaviour {
-	for _, rule := range o.rules {
-		if b := rule(pod, container); b.chosen {
-			return b.does
+// Webhook leads the calls for a webhook's Service to a server in the test. Its URL is on loopback, with
+// HTTP or HTTPS, and its certificate is not checked. It serves conversion webhooks too.
+func Webhook(namespace, service, url string) Option {
+	return func(o *options) {
+		if o.webhooks.Services == nil {
+			o.webhooks.Services = map[string]string{}
 		}
+		o.webhooks.Services[namespace+"/"+service] = url
 	}
-	return simulated.Default(pod, container)
 }
+
+// SkipWebhooks has some admission webhooks allow everything unasked. Each name is a webhook's, or a whole configuration's.
+func SkipWebhooks(names ...string) Option {
+	return func(o *options) { o.webhooks.Skipped = append(o.webhooks.Skipped, names...) }
+}
+
+// Patience sets how long Eventually waits.
+func Patience(d time.Duration) Option { return func(o *options) { o.patience = d } }
