@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -22,6 +21,7 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
+	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/node/simulated"
 	"github.com/wherry-k8s/wherry/internal/server"
 )
@@ -87,38 +87,50 @@ func etcd(ctx context.Context, args []string, _ *slog.Logger) error {
 
 func apiServer(ctx context.Context, args []string, log *slog.Logger) error {
 	f := parseFlags(args)
-	cfg, err := configure(f)
+	cfg, err := configureListener(f)
 	if err != nil {
 		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(f)) {
-		log.Warn("Wherry ignores this flag", "flag", "--"+name)
 	}
 	cfg.Log = log
-	s, err := server.Start(ctx, cfg)
+	s, err := startAsAsked(ctx, cfg, f)
 	if err != nil {
-		return err
+		// If this program ended, envtest would report a timeout, and no reason.
+		tellTheAuthor(log, err.Error())
+		cfg.Controllers, cfg.Intercept = []string{"none"}, refuseAll(err)
+		if s, err = server.Start(ctx, cfg); err != nil {
+			return err
+		}
 	}
 	<-ctx.Done()
 	return s.Close()
 }
 
-func configure(f flags) (cfg server.Config, err error) {
-	// envtest passes these for needs that Wherry meets in its own way.
-	ignored := []string{
-		"allow-privileged", "etcd-servers", "service-account-issuer", "service-account-key-file", "service-account-signing-key-file",
-	}
-	for _, name := range ignored {
-		f.take(name)
-	}
-	if slices.Equal(f["authorization-mode"], []string{"RBAC"}) {
-		f.take("authorization-mode")
-	}
-	cfg.Listen = net.JoinHostPort(cmp.Or(f.take("bind-address"), "127.0.0.1"), cmp.Or(f.take("secure-port"), "6443"))
+func startAsAsked(ctx context.Context, cfg server.Config, f flags) (*server.Server, error) {
 	cfg.ServiceCIDR, _, _ = strings.Cut(f.take("service-cluster-ip-range"), ",")
 	cfg.NodePorts = f.take("service-node-port-range")
-	cfg.Without = f.takeList("disable-admission-plugins")
+	notices := configureAdmission(&cfg, f)
+	apis, err := parseRuntimeConfig(f.takeList("runtime-config"))
+	if err != nil {
+		return nil, err
+	}
+	if len(apis) > 0 {
+		cfg.Unserved = apis.turnsOff
+	}
+	notices = slices.Concat(notices, apis.notices(), ignoredFlags(f))
+	if err := configureControllers(&cfg); err != nil {
+		return nil, err
+	}
+	if len(notices) > 0 {
+		cfg.Intercept = warnAll(notices)
+	}
+	for _, notice := range notices {
+		tellTheAuthor(cfg.Log, notice)
+	}
+	return server.Start(ctx, cfg)
+}
 
+func configureListener(f flags) (cfg server.Config, err error) {
+	cfg.Listen = net.JoinHostPort(cmp.Or(f.take("bind-address"), "127.0.0.1"), cmp.Or(f.take("secure-port"), "6443"))
 	certFile, keyFile := f.take("tls-cert-file"), f.take("tls-private-key-file")
 	if dir := f.take("cert-dir"); dir != "" && certFile == "" {
 		certFile, keyFile = filepath.Join(dir, "apiserver.crt"), filepath.Join(dir, "apiserver.key")
@@ -135,19 +147,25 @@ func configure(f flags) (cfg server.Config, err error) {
 			return cfg, fmt.Errorf("reading --client-ca-file: %w", err)
 		}
 	}
+	return cfg, nil
+}
 
+func configureControllers(cfg *server.Config) (err error) {
 	cfg.Controllers = strings.Split(cmp.Or(os.Getenv("WHERRY_CONTROLLERS"), "none"), ",")
+	if _, err := controller.Select(server.Controllers(nil, nil, nil), cfg.Controllers); err != nil {
+		return fmt.Errorf("WHERRY_CONTROLLERS: %w", err)
+	}
 	nodes := 1
 	if cfg.Controllers[0] == "none" {
 		nodes = 0
 	}
 	if text := os.Getenv("WHERRY_NODES"); text != "" {
 		if nodes, err = strconv.Atoi(text); err != nil {
-			return cfg, fmt.Errorf("WHERRY_NODES must be a number, and is %q", text)
+			return fmt.Errorf("WHERRY_NODES must be a number, and is %q", text)
 		}
 	}
 	if nodes != 0 {
 		cfg.Nodes = simulated.Factory(nodes, nil)
 	}
-	return cfg, nil
+	return nil
 }
