@@ -23,9 +23,9 @@ test: tools runc test-operator ## Run every test. Those with real containers nee
 	go test $(AS_ROOT) -tags=invariants -vet=off -ldflags='-s -w' -count=1 -timeout=20m ./...
 
 test-operator: build ## Test examples/operator on wherrytest, and through envtest on Wherry.
-	KUBEBUILDER_ASSETS= go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 .
+	KUBEBUILDER_ASSETS= go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 -parallel 20 .
 	KUBEBUILDER_ASSETS=$$(bin/wherry envtest --dir $(CURDIR)/bin/envtest) && export KUBEBUILDER_ASSETS && \
-		go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 .
+		go -C examples/operator test -tags=envtest -vet=off -ldflags='-s -w' -count=1 -run 'TestSite|TestEnvtest' .
 
 RACED := ./internal/store/... ./internal/api ./test/api ./internal/controller/... ./internal/node/agent ./internal/edge/... ./wherrytest
 race: tools runc ## Run the concurrent parts, and a rollout of real containers, under the race detector. It needs a C compiler.
@@ -66,8 +66,9 @@ bench: build ## Measure beside upstream's binaries in $WHERRY_UPSTREAM, and redr
 	go run $(AS_ROOT) ./test/bench/node
 	go run $(AS_ROOT) ./test/bench/edge
 
-soak: tools ## Kill the server under load 200 times, and put etcd's servers through 5 rounds of faults.
+soak: tools ## Kill the server under load 200 times, put etcd's servers through 5 rounds of faults, and an operator through 200 seeds.
 	go test $(AS_ROOT) -count=1 -timeout=1h -v ./test/e2e -run 'TestKill9|TestHistoriesAreLinearizable' -kills 200 -fault-rounds 5
+	go -C examples/operator test -count=1 -parallel 20 -run Survives . -seeds 200
 
 FUZZTIME ?= 10s
 fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
@@ -76,7 +77,7 @@ fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
 lint: bin/golangci-lint ## Vet and lint all code.
 	go vet -tags=vm,restic,browser,conformance ./...
 	bin/golangci-lint run ./...
-	cd examples/operator && go vet . && ../../bin/golangci-lint run .
+	cd examples/operator && go vet -tags=envtest . && ../../bin/golangci-lint run .
 
 tools: $(TOOLS) ## Build the programs that tests run, at the versions in tools/go.mod.
 

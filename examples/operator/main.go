@@ -1,6 +1,6 @@
 // Operator is an ordinary controller-runtime operator, here to show how one is
-// tested on Wherry. It runs a Deployment for each Site, and lists the Sites of a
-// namespace in a ConfigMap.
+// tested on Wherry. For each Site it runs a Job once, and a Deployment, and it lists
+// the Sites of a namespace in a ConfigMap.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,7 +21,10 @@ import (
 
 func main() {
 	ctrl.SetLogger(logr.FromSlogHandler(slog.Default().Handler()))
-	manager, err := newManager(ctrl.GetConfigOrDie(), ctrl.Options{})
+	manager, err := newManager(ctrl.GetConfigOrDie(), ctrl.Options{}, noBug)
+	if err == nil {
+		err = addWebhooks(manager)
+	}
 	if err == nil {
 		err = manager.Start(ctrl.SetupSignalHandler())
 	}
@@ -29,20 +33,24 @@ func main() {
 	}
 }
 
-func newManager(config *rest.Config, options ctrl.Options) (ctrl.Manager, error) {
+func newManager(config *rest.Config, options ctrl.Options, planted bug) (ctrl.Manager, error) {
 	version := schema.GroupVersion{Group: "example.com", Version: "v1"}
 	options.Scheme = runtime.NewScheme()
 	options.Scheme.AddKnownTypes(version, &Site{}, &SiteList{})
 	metav1.AddToGroupVersion(options.Scheme, version)
-	if err := errors.Join(appsv1.AddToScheme(options.Scheme), corev1.AddToScheme(options.Scheme)); err != nil {
+	if err := errors.Join(
+		appsv1.AddToScheme(options.Scheme), batchv1.AddToScheme(options.Scheme), corev1.AddToScheme(options.Scheme),
+	); err != nil {
 		return nil, err
 	}
 	manager, err := ctrl.NewManager(config, options)
 	if err != nil {
 		return nil, err
 	}
-	return manager, errors.Join(
-		ctrl.NewControllerManagedBy(manager).For(&Site{}).Owns(&appsv1.Deployment{}).Complete(reconciler{manager.GetClient()}),
-		ctrl.NewWebhookManagedBy(manager, &Site{}).WithDefaulter(hooks{}).WithValidator(hooks{}).Complete(),
-	)
+	r := reconciler{manager.GetClient(), manager.GetAPIReader(), planted}
+	return manager, ctrl.NewControllerManagedBy(manager).For(&Site{}).Owns(&appsv1.Deployment{}).Owns(&batchv1.Job{}).Complete(r)
+}
+
+func addWebhooks(manager ctrl.Manager) error {
+	return ctrl.NewWebhookManagedBy(manager, &Site{}).WithDefaulter(hooks{}).WithValidator(hooks{}).Complete()
 }

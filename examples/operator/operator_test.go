@@ -57,8 +57,9 @@ func startOperator(t *testing.T) client.Client {
 		}),
 		Metrics:    metrics.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
-	})
+	}, noBug)
 	must(t, err)
+	must(t, addWebhooks(manager))
 	stopped := make(chan error, 1)
 	go func() { stopped <- manager.Start(t.Context()) }()
 	t.Cleanup(func() { must(t, <-stopped) })

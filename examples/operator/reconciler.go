@@ -4,7 +4,9 @@ import (
 	"context"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	appsapply "k8s.io/client-go/applyconfigurations/apps/v1"
 	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
@@ -21,7 +23,11 @@ const (
 	finalizer = "example.com/directory"
 )
 
-type reconciler struct{ client.Client }
+type reconciler struct {
+	client.Client
+	uncached client.Reader
+	planted  bug
+}
 
 func (r reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	site := &Site{}
@@ -37,8 +43,15 @@ func (r reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resul
 }
 
 func (r reconciler) run(ctx context.Context, site *Site) error {
-	if controllerutil.AddFinalizer(site, finalizer) {
+	if r.planted == lostFinalizer {
+		if err := r.addFinalizerOnce(ctx, site); err != nil {
+			return err
+		}
+	} else if controllerutil.AddFinalizer(site, finalizer) {
 		return r.Update(ctx, site)
+	}
+	if err := r.setUp(ctx, site); err != nil {
+		return err
 	}
 	// Each Site applies its entry as a manager of its own, so that they add up.
 	entry := coreapply.ConfigMap(directory, site.Namespace).WithData(map[string]string{site.Name: site.Spec.Host})
@@ -55,6 +68,21 @@ func (r reconciler) run(ctx context.Context, site *Site) error {
 	}
 	site.Status.Ready = deployment.Status.ReadyReplicas
 	return r.Status().Update(ctx, site)
+}
+
+// setUp makes the Site's one Job. Its name is fixed, so a second try can only find it there.
+func (r reconciler) setUp(ctx context.Context, site *Site) error {
+	job := jobOf(site)
+	switch r.planted {
+	case staleRead:
+		return r.createUnlessCached(ctx, job)
+	case unsafeRepeat:
+		return r.createUntilAnswered(ctx, job)
+	}
+	if err := r.Get(ctx, client.ObjectKeyFromObject(job), &batchv1.Job{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return client.IgnoreAlreadyExists(r.Create(ctx, job))
 }
 
 func (r reconciler) retire(ctx context.Context, site *Site) error {
@@ -79,4 +107,18 @@ func deploymentOf(site *Site) *appsapply.DeploymentApplyConfiguration {
 		WithReplicas(site.Spec.Replicas).
 		WithSelector(metaapply.LabelSelector().WithMatchLabels(labels)).
 		WithTemplate(coreapply.PodTemplateSpec().WithLabels(labels).WithSpec(pod)))
+}
+
+func jobOf(site *Site) *batchv1.Job {
+	owner := metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Site", Name: site.Name, UID: site.UID, Controller: new(true)}
+	return &batchv1.Job{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: site.Namespace, Name: site.Name + "-setup", Labels: map[string]string{"site": site.Name},
+			OwnerReferences: []metav1.OwnerReference{owner},
+		},
+		Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+			RestartPolicy: corev1.RestartPolicyOnFailure,
+			Containers:    []corev1.Container{{Name: "setup", Image: site.Spec.Image, Args: []string{"setup"}}},
+		}}},
+	}
 }
