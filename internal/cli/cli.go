@@ -3,6 +3,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -41,12 +42,24 @@ func Main(args []string) int {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl wherry"}
 	}
 	root.SetArgs(args[1:])
-	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "error:", terminal.Plain(err.Error()))
-		return 1
+	err := root.ExecuteContext(ctx)
+	exit := exitError{code: 1, cause: err}
+	if errors.As(err, &exit); exit.cause != nil {
+		fmt.Fprintln(os.Stderr, "error:", terminal.Plain(exit.cause.Error()))
 	}
-	return 0
+	if err == nil {
+		return 0
+	}
+	return exit.code
 }
+
+// An exitError ends the program with a code of its own, and prints its cause if it has one.
+type exitError struct {
+	code  int
+	cause error
+}
+
+func (e exitError) Error() string { return fmt.Sprint("exit status ", e.code) }
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
@@ -70,6 +83,7 @@ func newRoot() *cobra.Command {
 		newImage(),
 		newBackup(),
 		newRestore(),
+		newTest(),
 		newEnvtest(),
 		newDemo(),
 		newVersion(),

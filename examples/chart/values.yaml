@@ -1,0 +1,2 @@
+image: web:1
+replicas: 2
