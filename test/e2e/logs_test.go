@@ -210,11 +210,8 @@ func whyQuotesKeptLogs(s *space) {
 
 // The disk is of 200 MiB, so the budget is 4 MiB, and kept logs give way when less than 64 MiB is free.
 func TestKeptLogsStayWithinTheirBudget(t *testing.T) {
-	c := newCluster(t, "--system-reserved=ephemeral-storage=32Mi")
-	c.must("", os.Mkdir(c.dataDir, 0o700))
-	c.must("", syscall.Mount("tmpfs", c.dataDir, "tmpfs", 0, "size=200m,mode=700"))
-	t.Cleanup(func() { c.must("", syscall.Unmount(c.dataDir, 0)) })
-	s := c.crowd(t)
+	s := startOnSmallDisk(t)
+	c := s.cluster
 	keptSize := func() (size int64) {
 		for path := range strings.FieldsSeq(found(c.dataDir + "/node/logs/kept/*/*.log")) {
 			if info, err := os.Stat(path); err == nil {

@@ -142,12 +142,18 @@ func TestTheNodeAdmitsOnlyWhatFits(t *testing.T) {
 	s.await("first", "Running ready")
 }
 
-func TestAPodThatFillsTheDiskSuffersAlone(t *testing.T) {
+// startOnSmallDisk starts a cluster on a disk of 200 MiB, of which 32 are the reserve.
+func startOnSmallDisk(t *testing.T) *space {
 	c := newCluster(t, "--system-reserved=ephemeral-storage=32Mi")
 	c.must("", os.Mkdir(c.dataDir, 0o700))
 	c.must("", syscall.Mount("tmpfs", c.dataDir, "tmpfs", 0, "size=200m,mode=700"))
 	t.Cleanup(func() { c.must("", syscall.Unmount(c.dataDir, 0)) })
-	s := c.crowd(t)
+	return c.crowd(t)
+}
+
+func TestAPodThatFillsTheDiskSuffersAlone(t *testing.T) {
+	s := startOnSmallDisk(t)
+	c := s.cluster
 
 	s.apply(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
   spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 10Mi}}}}`)

@@ -85,6 +85,7 @@ func (s *state) schedulingObstacle(pod *corev1.Pod) *Obstacle {
 		return preempting(pod)
 	case c.Status == corev1.ConditionFalse && c.Reason != corev1.PodReasonSchedulingGated:
 		why, _, _ := strings.Cut(c.Message, " preemption: ")
+		why = strings.TrimSuffix(why, " no new claims to deallocate,") // which upstream adds even for a pod that has none
 		return &Obstacle{
 			Reason: unschedulable, Cause: "no node can take a pod: " + why, Remedy: "loosen the pod's constraints, or add a node",
 		}
