@@ -25,7 +25,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/base/imagefile"
 )
 
-var imageCases = []func(*space){pulls, loadedImages, impliedParents}
+var imageCases = []func(*space){pulls, loadedImages, impliedParents, imageVolumes, pushedImageVolumes}
 
 func (s *space) imageArchive(image, version string) string {
 	path := s.TempDir() + "/image.tar"
@@ -87,6 +87,23 @@ func pulls(s *space) {
 	s.await("stranger", "Pending ImagePullBackOff")
 	s.remove("stranger")
 
+	mounting := func(image, policy string) string {
+		return "volumes: [{name: v, image: {reference: '" + host + "/" + image + "', pullPolicy: " + policy + "}}]\n" +
+			"containers: [{args: [ls, /v/*], volumeMounts: [{name: v, mountPath: /v}]}]"
+	}
+	before = requests.Load()
+	s.same(s.output("volume-present", mounting("open:v1", "IfNotPresent")), "/v/app")
+	if requests.Load() != before {
+		s.Error("the registry was asked for a volume's image that is present")
+	}
+	s.same(s.output("volume-always", mounting("open:v1", "Always")), "/v/app")
+	s.awaitEvents("volume-always", "Pulling: Pulling image \""+host)
+	s.create("volume-stranger", mounting("private:v1", "IfNotPresent"))
+	s.contains(s.await("volume-stranger", "Pending ImagePullBackOff").Status.ContainerStatuses[0].State.Waiting.Message, `of volume "v"`, "401")
+	s.awaitWhy("pod/volume-stranger", `image "`+host+`/private:v1" cannot be pulled`)
+	s.remove("volume-stranger")
+	s.same(s.output("volume-private", "imagePullSecrets: [{name: login}]\n"+mounting("private:v1", "Always")), "/v/app")
+
 	s.create("invalid", `containers: [{image: "Not An Image"}]`)
 	s.await("invalid", "Pending InvalidImageName")
 }
@@ -110,14 +127,17 @@ func impliedParents(s *space) {
 	s.same(s.output("p", `containers: [{image: "parents:v1", command: [/app, do, mode /tmp, ls /tmp/*]}]`), "dtrwxrwxrwx", "/tmp/x")
 }
 
-func loadedImages(s *space) {
-	wherry := func(args ...string) string {
-		out, err := s.cluster.run("", program(s, "wherry"), append(args, "--data-dir", s.cluster.dataDir)...)
-		if err != nil {
-			return err.Error()
-		}
-		return out
+// onDataDir runs a command of wherry on the node's data directory, and returns its output or its error.
+func (s *space) onDataDir(args ...string) string {
+	out, err := s.cluster.run("", program(s, "wherry"), append(args, "--data-dir", s.cluster.dataDir)...)
+	if err != nil {
+		return err.Error()
 	}
+	return out
+}
+
+func loadedImages(s *space) {
+	wherry := s.onDataDir
 	s.create("p", `{restartPolicy: Never, containers: [{image: "late:v1", imagePullPolicy: Never}]}`)
 	s.await("p", "Pending ErrImageNeverPull")
 

@@ -31,7 +31,8 @@ func (s *state) containerObstacle(pod *corev1.Pod, c *corev1.ContainerStatus) *O
 			_, why, _ := strings.Cut(w.Message, ": ")
 			return evictionObstacle(why)
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
-			return imageObstacle(spec.Image, w.Reason, cmp.Or(s.warningOfContainer(pod, c.Name, "Failed to pull image"), w.Message))
+			why := cmp.Or(s.warningOfContainer(pod, c.Name, "Failed to pull image"), w.Message)
+			return imageObstacle(objects.AwaitedImage(w, spec.Image), w.Reason, why)
 		default:
 			return cmp.Or(missing(w.Message), &Obstacle{
 				Reason: "CannotStart", Cause: fmt.Sprintf("container %s cannot start: %s", c.Name, w.Message),

@@ -92,7 +92,7 @@ func containerTrouble(c *corev1.ContainerStatus) string {
 		switch waiting.Reason {
 		case "", "ContainerCreating", "PodInitializing":
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
-			return fmt.Sprintf("cannot pull image %q", c.Image)
+			return fmt.Sprintf("cannot pull image %q", objects.AwaitedImage(waiting, c.Image))
 		case "CrashLoopBackOff":
 			if c.LastTerminationState.Terminated == nil {
 				return fmt.Sprintf("is crashing: container %s keeps exiting", c.Name)

@@ -119,7 +119,7 @@ func (w *warnings) ignored(s *corev1.PodSpec) {
 			return p.ClusterTrustBundle != nil || p.PodCertificate != nil
 		})
 		v.EmptyDir, v.HostPath, v.ConfigMap, v.Secret, v.DownwardAPI, v.Projected = nil, nil, nil, nil, nil, nil
-		v.PersistentVolumeClaim, v.Ephemeral = nil, nil
+		v.PersistentVolumeClaim, v.Ephemeral, v.Image = nil, nil, nil
 		if foreign || v != (corev1.VolumeSource{}) {
 			w.add("spec.volumes[%d] is stored, but Wherry's nodes cannot mount this type of volume", i)
 		}

@@ -19,27 +19,27 @@ func (a *Agent) Images(ctx context.Context, call nodeapi.ImageCall, body io.Read
 	return a.opened.Images(ctx, call, body)
 }
 
-// pushedImage returns the ID of the pushed image that a container is to run, or "".
+// pushedImage returns the ID of the pushed image that a container is to run or mount, or "".
 // A container that has run under a pushed name goes on with the image that it had.
-func (r *round) pushedImage(c *container) string {
+func (r *round) pushedImage(c *container, wanted wantedImage) string {
 	state := r.store.Durable()
 	if !lookup.AnyPushed(state) {
 		return ""
 	}
-	name, _ := imageapi.FullName(c.spec.Image) // one that is not valid has no tag
+	name, _ := imageapi.FullName(wanted.spec.Image) // one that is not valid has no tag
 	tag := lookup.PushedTag(state, name)
 	switch {
 	case tag == nil:
 		return ""
-	case c.run != nil && c.run.Image == c.spec.Image && c.run.ImageKey != "":
+	case wanted.volume == "" && c.run != nil && c.run.Image == c.spec.Image && c.run.ImageKey != "":
 		return c.run.ImageKey
 	}
 	return tag.ImageFor(r.pod)
 }
 
 // awaitPush has a pod that lacks an image woken when its name is pushed.
-func (r *round) awaitPush(c *container) {
-	if name, err := imageapi.FullName(c.spec.Image); err == nil {
+func (r *round) awaitPush(image string) {
+	if name, err := imageapi.FullName(image); err == nil {
 		_ = r.waitFor(lookup.TagKey(name), nil)
 	}
 }

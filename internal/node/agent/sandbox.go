@@ -14,8 +14,9 @@ import (
 // setup is the state of a pod's sandbox and volumes.
 type setup struct {
 	failure backOff
-	missing string           // what was last reported as such
-	tokens  map[string]token // by volume and path
+	missing string                    // what was last reported as such
+	tokens  map[string]token          // by volume and path
+	images  map[string]*runtime.Image // by volume
 	// refresh is when the volumes must be looked at again, if ever.
 	refresh time.Time
 }

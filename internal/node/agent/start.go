@@ -91,7 +91,12 @@ func (r *round) start(c *container) {
 	if c.image == nil {
 		return
 	}
+	volumes, complete := r.findVolumeImages(c)
+	if !complete {
+		return
+	}
 	config, err := r.containerConfig(c)
+	config.Run.Volumes = volumes
 	if err != nil {
 		r.startFailed(c, "CreateContainerConfigError", err)
 		return

@@ -34,6 +34,9 @@ func (r *round) volumes() ([]runtime.Volume, error) {
 	var errs []error
 	for i := range r.pod.Spec.Volumes {
 		spec := &r.pod.Spec.Volumes[i]
+		if spec.Image != nil { // It is found and mounted with each container.
+			continue
+		}
 		v, err := r.volume(spec)
 		if err == nil {
 			volumes = append(volumes, v)

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -199,8 +198,8 @@ func (r *Runtime) clear(c *container) error {
 	err := r.cgroups.remove(c.cgroup())
 	// With its processes and cgroup gone, the runtime's own delete would do no more than this.
 	state := filepath.Join(c.pod.sandboxFile("runtime"), c.id())
-	return errors.Join(err,
-		volumes.RemoveAll(state, c.file("rootfs"), c.file("upper"), c.file("work"), c.file("subpaths"), c.file("config.json")))
+	return errors.Join(err, volumes.RemoveAll(state,
+		c.file("rootfs"), c.file("upper"), c.file("work"), c.file("subpaths"), c.file("images"), c.file("config.json")))
 }
 
 // StopContainer implements runtime.Runtime.
@@ -256,34 +255,4 @@ func (r *Runtime) ResizeContainer(pod *corev1.Pod, spec *corev1.Container) error
 	defer r.mu.Unlock()
 	c.record.Run.Resources = new(spec.Resources)
 	return writeJSON(c.file("run.json"), c.record)
-}
-
-// mountRoot mounts the container's root file system from layers, lowest first.
-// It names directories by descriptor, since the options must fit in a page and
-// cannot hold every character.
-func (c *container) mountRoot(layers []string) error {
-	layers = slices.Clone(layers)
-	slices.Reverse(layers)
-	if len(layers) == 0 {
-		layers = []string{c.file("rootfs")}
-	}
-	if err := errors.Join(os.Mkdir(c.file("work"), 0o700), os.Mkdir(c.file("upper"), 0o755), os.Chmod(c.file("upper"), 0o755)); err != nil {
-		return err
-	}
-	var names []string
-	for _, dir := range append([]string{c.file("upper"), c.file("work")}, distinct(layers)...) {
-		f, err := os.Open(dir)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = f.Close() }()
-		names = append(names, fmt.Sprint("/proc/self/fd/", f.Fd()))
-	}
-	// Nothing here outlives the run, so there is no need to sync it.
-	options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,index=off,volatile", names[0], names[1], strings.Join(names[2:], ":"))
-	if err := unix.Mount("overlay", c.file("rootfs"), "overlay", 0, options); err != nil {
-		return fmt.Errorf("mount the image "+
-			"(the data directory must be on a file system that overlayfs can write to, such as ext4 or XFS): %w", err)
-	}
-	return nil
 }

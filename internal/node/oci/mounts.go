@@ -5,6 +5,7 @@ package oci
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -109,7 +110,12 @@ func (b *bundle) mounts() error {
 
 func (b *bundle) volumeMount(index int, m corev1.VolumeMount) (specs.Mount, error) {
 	volume, ok := b.sandbox.Volumes[m.Name]
-	if !ok {
+	if image, isImage := b.config.Run.Volumes[m.Name]; isImage {
+		var err error
+		if volume, err = b.imageVolume(m.Name, image); err != nil {
+			return specs.Mount{}, fmt.Errorf("volume %q: %w", m.Name, err)
+		}
+	} else if !ok {
 		return specs.Mount{}, refuse("cannot find volume %q to mount into container %q", m.Name, b.config.Spec.Name)
 	}
 	source := volume.Path

@@ -87,7 +87,9 @@ type Run struct {
 	// Image is the name that the pod's spec gave, and ImageID what it stood for.
 	Image, ImageID string
 	ImageKey       string `json:",omitempty"`
-	Resources      *corev1.ResourceRequirements
+	// Volumes has the images that it mounts, by the names of their volumes.
+	Volumes   map[string]Image `json:",omitempty"`
+	Resources *corev1.ResourceRequirements
 	// Previous is how the run before this one ended.
 	Previous *corev1.ContainerStateTerminated
 
@@ -112,7 +114,8 @@ type Run struct {
 // Running reports whether there is a run and it has not ended.
 func (r *Run) Running() bool { return r != nil && r.Exit == nil }
 
-// ImageRequest names the image of one of a pod's containers.
+// ImageRequest names the image of one of a pod's containers. For an image volume,
+// Container has the volume's image and pull policy, and the name of a container that mounts it.
 type ImageRequest struct {
 	Pod       *corev1.Pod
 	Container *corev1.Container

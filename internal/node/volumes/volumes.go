@@ -231,6 +231,8 @@ func BindSubPath(volume, subPath, target string) error {
 	if errors.Is(err, unix.ENOENT) {
 		if err = makeSubPath(volume, filepath.Clean(subPath)); err == nil {
 			fd, err = open()
+		} else if errors.Is(err, unix.EROFS) {
+			return fmt.Errorf("subPath %q does not exist in its volume, which is read-only", subPath)
 		}
 	}
 	if errors.Is(err, unix.EXDEV) {

@@ -37,6 +37,11 @@ func namesIn(spec *corev1.PodSpec) (found []string) {
 	for i := range spec.EphemeralContainers {
 		add(spec.EphemeralContainers[i].Image)
 	}
+	for i := range spec.Volumes {
+		if source := spec.Volumes[i].Image; source != nil {
+			add(source.Reference)
+		}
+	}
 	return found
 }
 
