@@ -7,7 +7,7 @@ TOOLS := bin/kubectl bin/helm bin/etcd
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64 windows/amd64
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-devel)
 
-.PHONY: build dist demo test test-operator test-vm test-backup test-console picture conformance parity race bench soak fuzz lint tools runc generate clean
+.PHONY: build dist demo test test-operator test-vm test-backup test-extension test-console picture conformance parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -55,6 +55,10 @@ conformance: tools runc ## Run others' conformance suites on two nodes with real
 	go -C tools build -ldflags='-s -w' -o ../bin/ ./cyclonus
 	go test $(AS_ROOT) -tags=conformance -vet=off -ldflags='-s -w' -count=1 -timeout=2h -v ./test/e2e -run TestConformance
 
+test-extension: tools runc ## Run an extension API server on k8s.io/apiserver, which is slow to build, in a pod.
+	go -C tools build -ldflags='-s -w' -o ../bin/ ./extension
+	go test $(AS_ROOT) -tags=extension -vet=off -ldflags='-s -w' -count=1 -v ./test/e2e -run ExtensionServer
+
 parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
 	go test -ldflags='-s -w' -count=1 -timeout=1h -v ./test/parity -upstream -update
 
@@ -75,7 +79,7 @@ fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
 	SUDO=$(SUDO) tools/fuzz $(FUZZTIME) '$(FUZZ)' $(FUZZFLAGS)
 
 lint: bin/golangci-lint ## Vet and lint all code.
-	go vet -tags=vm,restic,browser,conformance ./...
+	go vet -tags=vm,restic,browser,extension,conformance ./...
 	bin/golangci-lint run ./...
 	cd examples/operator && go vet -tags=envtest . && ../../bin/golangci-lint run .
 

@@ -98,6 +98,9 @@ func (s *Server) certificateUser(chain []*x509.Certificate) user.Info {
 	return &user.DefaultInfo{Name: subject.CommonName, Groups: slices.Concat(subject.Organization, []string{user.AllAuthenticated})}
 }
 
+// TokenProtocol begins a WebSocket subprotocol that holds a bearer token.
+const TokenProtocol = "base64url.bearer.authorization.k8s.io."
+
 // bearerToken takes the token out of the request, so that no proxy passes it on.
 // Browsers, which cannot set headers on a WebSocket, send it as a subprotocol.
 func bearerToken(r *http.Request) (token string) {
@@ -108,7 +111,7 @@ func bearerToken(r *http.Request) (token string) {
 	const header = "Sec-Websocket-Protocol"
 	var others []string
 	for protocol := range strings.SplitSeq(strings.Join(r.Header[header], ","), ",") {
-		if encoded, ok := strings.CutPrefix(strings.TrimSpace(protocol), "base64url.bearer.authorization.k8s.io."); ok {
+		if encoded, ok := strings.CutPrefix(strings.TrimSpace(protocol), TokenProtocol); ok {
 			decoded, _ := base64.RawURLEncoding.DecodeString(encoded) // garbage fails verification
 			token = string(decoded)
 		} else {

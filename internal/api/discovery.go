@@ -13,62 +13,79 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 )
 
+// The priorities of what the server itself serves. An APIService's group can have up to 20,000.
+const builtInPriority, customPriority, ownVersionPriority = 20_001, 1000, 100
+
 // apiGroup is what one group serves, its preferred version first.
 type apiGroup struct {
 	name     string
-	versions []*metav1.APIResourceList
+	priority int32
+	versions []*apiVersion
+}
+
+type apiVersion struct {
+	schema.GroupVersion
+	priority    int32
+	resources   []metav1.APIResource
+	unavailable error
 }
 
 // groups describes everything that is served. The core group is first, and
-// built-in groups precede custom ones, which is how kubectl settles a short name.
+// built-in groups precede the others, which is how kubectl settles a short name.
 func (s *Server) groups() []*apiGroup {
-	groups := []*apiGroup{{}}
-	lists := map[schema.GroupVersion]*metav1.APIResourceList{}
-	add := func(gv schema.GroupVersion, r metav1.APIResource) {
+	groups, extensions := []*apiGroup{{}}, s.Extensions()
+	versions := map[schema.GroupVersion]*apiVersion{}
+	addVersion := func(v *apiVersion, groupPriority int32) {
+		i := slices.IndexFunc(groups, func(g *apiGroup) bool { return g.name == v.Group })
+		if i < 0 {
+			i, groups = len(groups), append(groups, &apiGroup{name: v.Group})
+		}
+		groups[i].versions, groups[i].priority = append(groups[i].versions, v), max(groups[i].priority, groupPriority)
+		versions[v.GroupVersion] = v
+	}
+	add := func(gv schema.GroupVersion, groupPriority int32, r metav1.APIResource) {
 		if s.hides(gv, r.Name) {
 			return
 		}
-		if lists[gv] == nil {
-			i := slices.IndexFunc(groups, func(g *apiGroup) bool { return g.name == gv.Group })
-			if i < 0 {
-				i, groups = len(groups), append(groups, &apiGroup{name: gv.Group})
-			}
-			lists[gv] = &metav1.APIResourceList{
-				TypeMeta:     metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"},
-				GroupVersion: gv.String(),
-			}
-			groups[i].versions = append(groups[i].versions, lists[gv])
+		if versions[gv] == nil {
+			addVersion(&apiVersion{GroupVersion: gv, priority: ownVersionPriority}, groupPriority)
 		}
-		lists[gv].APIResources = append(lists[gv].APIResources, r)
+		versions[gv].resources = append(versions[gv].resources, r)
 	}
-	for _, k := range s.Registry.Catalog.All() {
-		add(k.GroupVersion, metav1.APIResource{
+	for _, k := range s.ownKinds(extensions) {
+		priority := int32(builtInPriority)
+		if k.Custom() {
+			priority = customPriority
+		}
+		add(k.GroupVersion, priority, metav1.APIResource{
 			Name: k.Plural, SingularName: k.Singular, Namespaced: k.Namespaced, Kind: k.Name,
 			Verbs: k.Verbs, ShortNames: k.ShortNames, Categories: k.Categories,
 		})
 		for _, sub := range k.Subresources {
-			add(k.GroupVersion, subresourceEndpoint(k, sub.Name, k.GVK(), k.SubresourceVerbs(sub.Name)).APIResource)
+			add(k.GroupVersion, priority, subresourceEndpoint(k, sub.Name, k.GVK(), k.SubresourceVerbs(sub.Name)).APIResource)
 		}
 		if k.Scale != nil {
-			add(k.GroupVersion, subresourceEndpoint(k, "scale", scaleKind(), k.SubresourceVerbs("scale")).APIResource)
+			add(k.GroupVersion, priority, subresourceEndpoint(k, "scale", scaleKind(), k.SubresourceVerbs("scale")).APIResource)
 		}
 	}
 	for _, e := range s.Endpoints {
-		add(e.GroupVersion, e.APIResource)
+		if find(extensions, e.GroupVersion) == nil {
+			add(e.GroupVersion, customPriority, e.APIResource)
+		}
 	}
+	for _, e := range extensions {
+		addVersion(&apiVersion{e.GroupVersion, e.VersionPriority, slices.Clone(e.Resources), e.Unavailable}, e.GroupPriority)
+	}
+	slices.SortStableFunc(groups, func(a, b *apiGroup) int { return cmp.Compare(b.priority, a.priority) })
 	for _, g := range groups {
-		slices.SortFunc(g.versions, func(a, b *metav1.APIResourceList) int {
-			return version.CompareKubeAwareVersionStrings(versionOf(b), versionOf(a))
+		slices.SortFunc(g.versions, func(a, b *apiVersion) int {
+			return cmp.Or(cmp.Compare(b.priority, a.priority), version.CompareKubeAwareVersionStrings(b.Version, a.Version))
 		})
-		for _, list := range g.versions {
-			slices.SortFunc(list.APIResources, func(a, b metav1.APIResource) int { return cmp.Compare(a.Name, b.Name) })
+		for _, v := range g.versions {
+			slices.SortFunc(v.resources, func(a, b metav1.APIResource) int { return cmp.Compare(a.Name, b.Name) })
 		}
 	}
 	return groups
-}
-
-func versionOf(list *metav1.APIResourceList) string {
-	return list.GroupVersion[strings.LastIndex(list.GroupVersion, "/")+1:]
 }
 
 // serveDiscovery answers /api, /apis and what lies directly under them.
@@ -106,9 +123,9 @@ func (s *Server) serveDiscovery(c *Call, root, rest string) error {
 			plain.APIVersion, plain.Kind = "v1", "APIGroup"
 			return c.Reply(http.StatusOK, &plain)
 		}
-		for _, list := range g.versions {
-			if rest == list.GroupVersion {
-				return c.Reply(http.StatusOK, list)
+		for _, v := range g.versions {
+			if rest == v.String() {
+				return v.reply(c)
 			}
 		}
 		all.Groups = append(all.Groups, plain)
@@ -126,10 +143,19 @@ func wantsAggregated(r *http.Request) bool {
 	})
 }
 
+func (v *apiVersion) reply(c *Call) error {
+	if v.unavailable != nil {
+		return v.unavailable
+	}
+	return c.Reply(http.StatusOK, &metav1.APIResourceList{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: v.String(), APIResources: v.resources,
+	})
+}
+
 func (g *apiGroup) plain() metav1.APIGroup {
 	group := metav1.APIGroup{Name: g.name}
-	for _, list := range g.versions {
-		group.Versions = append(group.Versions, metav1.GroupVersionForDiscovery{GroupVersion: list.GroupVersion, Version: versionOf(list)})
+	for _, v := range g.versions {
+		group.Versions = append(group.Versions, metav1.GroupVersionForDiscovery{GroupVersion: v.String(), Version: v.Version})
 	}
 	group.PreferredVersion = group.Versions[0]
 	return group
@@ -137,28 +163,37 @@ func (g *apiGroup) plain() metav1.APIGroup {
 
 func (g *apiGroup) aggregated() discoveryv2.APIGroupDiscovery {
 	group := discoveryv2.APIGroupDiscovery{ObjectMeta: metav1.ObjectMeta{Name: g.name}}
-	for _, list := range g.versions {
-		v := discoveryv2.APIVersionDiscovery{Version: versionOf(list), Freshness: discoveryv2.DiscoveryFreshnessCurrent}
-		for _, r := range list.APIResources {
-			kind := &metav1.GroupVersionKind{Group: r.Group, Version: r.Version, Kind: r.Kind}
-			if name, sub, ok := strings.Cut(r.Name, "/"); ok {
-				isParent := func(r discoveryv2.APIResourceDiscovery) bool { return r.Resource == name }
-				parent := &v.Resources[slices.IndexFunc(v.Resources, isParent)]
-				parent.Subresources = append(parent.Subresources, discoveryv2.APISubresourceDiscovery{
-					Subresource: sub, ResponseKind: kind, Verbs: r.Verbs,
-				})
-				continue
-			}
-			scope := discoveryv2.ScopeCluster
-			if r.Namespaced {
-				scope = discoveryv2.ScopeNamespace
-			}
-			v.Resources = append(v.Resources, discoveryv2.APIResourceDiscovery{
-				Resource: r.Name, ResponseKind: kind, Scope: scope, SingularResource: r.SingularName,
-				Verbs: r.Verbs, ShortNames: r.ShortNames, Categories: r.Categories,
-			})
-		}
-		group.Versions = append(group.Versions, v)
+	for _, v := range g.versions {
+		group.Versions = append(group.Versions, v.aggregated())
 	}
 	return group
+}
+
+func (v *apiVersion) aggregated() discoveryv2.APIVersionDiscovery {
+	if v.unavailable != nil {
+		return discoveryv2.APIVersionDiscovery{Version: v.Version, Freshness: discoveryv2.DiscoveryFreshnessStale}
+	}
+	var resources []discoveryv2.APIResourceDiscovery
+	positions := map[string]int{}
+	for _, r := range v.resources {
+		name, sub, isSub := strings.Cut(r.Name, "/")
+		// A subresource follows its resource, but custom metrics have none. Clients skip one that has no kind.
+		if _, listed := positions[name]; !listed {
+			parent := discoveryv2.APIResourceDiscovery{Resource: name, ResponseKind: &metav1.GroupVersionKind{}, Scope: discoveryv2.ScopeCluster}
+			if r.Namespaced {
+				parent.Scope = discoveryv2.ScopeNamespace
+			}
+			positions[name], resources = len(resources), append(resources, parent)
+		}
+		parent, kind := &resources[positions[name]], &metav1.GroupVersionKind{Group: r.Group, Version: r.Version, Kind: r.Kind}
+		if isSub {
+			parent.Subresources = append(parent.Subresources, discoveryv2.APISubresourceDiscovery{
+				Subresource: sub, ResponseKind: kind, Verbs: r.Verbs,
+			})
+		} else {
+			parent.ResponseKind, parent.SingularResource, parent.Verbs = kind, r.SingularName, r.Verbs
+			parent.ShortNames, parent.Categories = r.ShortNames, r.Categories
+		}
+	}
+	return discoveryv2.APIVersionDiscovery{Version: v.Version, Freshness: discoveryv2.DiscoveryFreshnessCurrent, Resources: resources}
 }

@@ -73,15 +73,26 @@ func (s *Server) serveHealth(c *Call, probe, check string) error {
 }
 
 func (s *Server) serveOpenAPI(c *Call, path string) error {
-	served := s.Registry.Catalog.All()
+	extensions := s.Extensions()
+	served := s.ownKinds(extensions)
+	var foreignV2 []*openapi.Foreign
+	var foreignV3 []string
+	for _, e := range extensions {
+		if e.V2 != nil {
+			foreignV2 = append(foreignV2, e.V2)
+		}
+		if e.HasV3 {
+			foreignV3 = append(foreignV3, e.path())
+		}
+	}
 	var body []byte
 	var err error
 	contentType, protobuf := mediaJSON, strings.Contains(c.Request.Header.Get("Accept"), "+protobuf")
 	switch group, isGroup := strings.CutPrefix(path, "v3/"); {
 	case path == "v3":
-		body, err = openapi.Index(served)
+		body, err = openapi.Index(served, foreignV3...)
 	case path == "v2":
-		if body, err = openapi.V2(served); err == nil && protobuf {
+		if body, err = openapi.V2(served, foreignV2...); err == nil && protobuf {
 			contentType = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf"
 			body, err = openapi.V2Protobuf(body)
 		}

@@ -13,6 +13,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -38,6 +39,8 @@ type Config struct {
 	Authorize func(store.Reader, authorizer.Attributes) (allowed bool, reason string)
 	// Endpoints are served besides the catalog's kinds and the server's own endpoints.
 	Endpoints []Endpoint
+	// Extensions returns the group versions that other servers answer for, in a lasting order.
+	Extensions func() []*Extension
 	// Routes are keyed by method and path, as in "GET /wherry/example".
 	Routes map[string]Route
 	// Collector, if set, adds to /metrics.
@@ -73,6 +76,7 @@ type Server struct {
 	endpoints map[schema.GroupVersionResource]*Endpoint
 	paths     request.RequestInfoFactory
 	inFlight  *inFlight
+	passedOn  sync.Map // of *inFlight, by the group version of an extension
 	streams   *streams
 	workspace *workspace
 	backlog   backlog
@@ -158,6 +162,9 @@ func (s *Server) serve(c *Call) error {
 }
 
 func (s *Server) dispatch(c *Call) error {
+	if e := s.extensionFor(c); e != nil {
+		return s.passOn(c, e)
+	}
 	serve, streams, err := s.route(c)
 	if err != nil {
 		return err

@@ -78,6 +78,15 @@ func Self[T store.Object](table store.Table[T]) Watch {
 	return Watch{table.Resource(), func(w Waker, c *store.Change) { w.Add(c.Key) }}
 }
 
+// Only wakes one key, when its object changes.
+func Only(key store.Key) Watch {
+	return Watch{key.Resource, func(w Waker, c *store.Change) {
+		if c.Key == key {
+			w.Add(key)
+		}
+	}}
+}
+
 // Owned wakes the owner that controls, or controlled, a changed object.
 func Owned[T, O store.Object](table store.Table[T], owners store.Table[O]) Watch {
 	return OnEither(table, func(w Waker, obj T) { w.AddOwner(owners.Resource(), obj) })

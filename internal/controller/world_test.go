@@ -77,7 +77,8 @@ func (w *world) restart(more ...controller.Controller) {
 	w.Runner.Close()
 	// The test plays the nodes, which send no heartbeats and have no addresses.
 	left := []string{"node-lifecycle", "load-balancer", "clusterrole-aggregation"}
-	controllers := slices.DeleteFunc(server.Controllers([]byte("root"), w.Tokens.ForSecret, nil), func(c controller.Controller) bool {
+	all := server.Controllers([]byte("root"), w.Tokens.ForSecret, nil, nil)
+	controllers := slices.DeleteFunc(all, func(c controller.Controller) bool {
 		return c.Required || slices.Contains(left, c.Name)
 	})
 	controllers = append(controllers, more...)

@@ -13,6 +13,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -58,6 +59,7 @@ const (
 	StorageClasses       store.Table[*storagev1.StorageClass]       = "storageclasses.storage.k8s.io"
 
 	HorizontalPodAutoscalers store.Table[*autoscalingv2.HorizontalPodAutoscaler] = "horizontalpodautoscalers.autoscaling"
+	APIServices              store.Table[*registrationv1.APIService]             = "apiservices.apiregistration.k8s.io"
 
 	// ClusterSecrets holds the cluster's own keys. No route serves it.
 	ClusterSecrets store.Table[*corev1.Secret] = "secrets.wherry"

@@ -25,7 +25,7 @@ func (p *Plane) newAPI() *api.Server {
 	return api.New(api.Config{
 		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: nodeauth.Authorize,
 		Endpoints: p.endpoints(), Routes: routes, Collector: p.Hub.Traffic(), Log: p.cfg.Log,
-		Intercept: p.cfg.Intercept, Unserved: p.cfg.Unserved,
+		Intercept: p.cfg.Intercept, Unserved: p.cfg.Unserved, Extensions: p.extensions.Extensions,
 	})
 }
 

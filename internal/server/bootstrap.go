@@ -83,10 +83,6 @@ func (p *Plane) standardObjects() (objects []kinds.Object) {
 		&schedulingv1.PriorityClass{
 			ObjectMeta: metav1.ObjectMeta{Name: "system-node-critical"}, Value: 2_000_001_000, Description: "Pods that their node needs.",
 		},
-		// Programs that guard their own endpoints with the cluster's credentials read this.
-		&corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "extension-apiserver-authentication"},
-			Data:       map[string]string{"client-ca-file": string(p.Authority.Cert)},
-		},
+		p.authentication(),
 	)
 }

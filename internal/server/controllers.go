@@ -28,6 +28,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller/statefulset"
 	"github.com/wherry-k8s/wherry/internal/controller/token"
 	"github.com/wherry-k8s/wherry/internal/controller/volume"
+	"github.com/wherry-k8s/wherry/internal/server/aggregated"
 	"github.com/wherry-k8s/wherry/internal/server/custom"
 )
 
@@ -35,11 +36,11 @@ import (
 //
 // rootCA is the PEM bundle with which pods verify the API, sign makes the
 // tokens of service-account Secrets, and apiService is the Service that leads to the API.
-func Controllers(rootCA []byte, sign token.Signer, apiService *corev1.Service) []controller.Controller {
+func Controllers(rootCA []byte, sign token.Signer, apiService *corev1.Service, extensions *aggregated.Servers) []controller.Controller {
 	return []controller.Controller{
 		namespace.NewDefaultAccount(),
 		namespace.NewRootCA(rootCA),
-		namespace.New(),
+		namespace.New(extensions.EmptyNamespace),
 		garbage.New(),
 		deployment.New(),
 		replicaset.New(),
@@ -50,7 +51,7 @@ func Controllers(rootCA []byte, sign token.Signer, apiService *corev1.Service) [
 		job.NewTTL(),
 		cronjob.New(),
 		restart.New(),
-		autoscaler.New(),
+		autoscaler.New(extensions.Get),
 		disruption.New(),
 		nodes.NewTaints(),
 		nodes.NewEviction(),
@@ -70,10 +71,15 @@ func Controllers(rootCA []byte, sign token.Signer, apiService *corev1.Service) [
 		volume.New(),
 		keepAPIService(apiService),
 		custom.Controller(),
+		extensions.Controller(),
 	}
 }
 
 // controllers lists the rest. For their names, an empty Plane will do.
 func (p *Plane) controllers() []controller.Controller {
-	return []controller.Controller{signer.New(p.Authority), keepServiceCIDR(p.serviceCIDR())}
+	return []controller.Controller{
+		signer.New(p.Authority),
+		keepServiceCIDR(p.serviceCIDR()),
+		aggregated.KeepAuthentication(p.authentication()),
+	}
 }

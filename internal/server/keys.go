@@ -1,6 +1,8 @@
 package server
 
 import (
+	"errors"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -14,6 +16,8 @@ import (
 // servers on one etcd share them.
 const (
 	keysName = "keys"
+	// The authority of the front proxy is apart, since data from an earlier release lacks it.
+	frontProxyName = "front-proxy"
 
 	caCert   = "ca.crt"
 	caKey    = "ca.key"
@@ -37,28 +41,43 @@ func authorityOf(keys *corev1.Secret) (*pki.Authority, error) {
 }
 
 func (p *Plane) loadKeys() error {
-	state, err := p.Store.Update(func(tx *store.Tx) error {
-		if kinds.ClusterSecrets.Get(tx, "", keysName) != nil {
-			return nil
-		}
-		ca, err := pki.Generate()
-		if err != nil {
-			return err
-		}
+	keys, err := p.storedKeys(keysName, func() (map[string][]byte, error) {
+		ca, caErr := pki.Generate()
 		_, signing, err := pki.NewKey()
-		tx.Put(KeysKey(), &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Name: keysName},
-			Data:       map[string][]byte{caCert: ca.Cert, caKey: ca.Key, tokenKey: signing},
-		})
-		return err
+		return map[string][]byte{caCert: ca.Cert, caKey: ca.Key, tokenKey: signing}, errors.Join(caErr, err)
 	})
 	if err != nil {
 		return err
 	}
-	keys := kinds.ClusterSecrets.Get(state, "", keysName)
 	if p.Authority, err = authorityOf(keys); err != nil {
 		return err
 	}
-	p.Tokens, err = tokens.NewIssuer(keys.Data[tokenKey], p.cfg.Clock)
+	if p.Tokens, err = tokens.NewIssuer(keys.Data[tokenKey], p.cfg.Clock); err != nil {
+		return err
+	}
+	// Extension servers look for it as they start, which may be before there is any APIService.
+	keys, err = p.storedKeys(frontProxyName, func() (map[string][]byte, error) {
+		ca, err := pki.GenerateNamed("wherry-front-proxy-ca")
+		return map[string][]byte{caCert: ca.Cert, caKey: ca.Key}, err
+	})
+	if err == nil {
+		p.frontProxy, err = authorityOf(keys)
+	}
 	return err
+}
+
+// storedKeys returns one of the cluster's own Secrets, which generate fills if it is missing.
+func (p *Plane) storedKeys(name string, generate func() (map[string][]byte, error)) (*corev1.Secret, error) {
+	state, err := p.Store.Update(func(tx *store.Tx) error {
+		if kinds.ClusterSecrets.Get(tx, "", name) != nil {
+			return nil
+		}
+		data, err := generate()
+		tx.Put(kinds.ClusterSecrets.Key("", name), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return kinds.ClusterSecrets.Get(state, "", name), nil
 }

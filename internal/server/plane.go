@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
 	"github.com/wherry-k8s/wherry/internal/registry"
 	"github.com/wherry-k8s/wherry/internal/registry/events"
+	"github.com/wherry-k8s/wherry/internal/server/aggregated"
 	"github.com/wherry-k8s/wherry/internal/server/hub"
 	"github.com/wherry-k8s/wherry/internal/server/images"
 	"github.com/wherry-k8s/wherry/internal/server/recorder"
@@ -47,6 +48,9 @@ type Plane struct {
 	webhooks *webhook.Client
 	recorder *recorder.Recorder // nil unless nodes may measure
 	requests sync.RWMutex       // held for reading by each request
+
+	frontProxy *pki.Authority
+	extensions *aggregated.Servers
 }
 
 // OpenPlane loads the stored state, and adds what every cluster has. Nothing acts on
@@ -99,16 +103,16 @@ func (p *Plane) open(ctx context.Context) (err error) {
 		return err
 	}
 
-	p.webhooks = webhook.NewClient(func(namespace, name string, port int32) (string, webhook.Dial, error) {
-		return p.Hub.ResolveService(namespace, name, port) // Nothing calls a webhook before the hub is made.
-	})
+	p.webhooks = webhook.NewClient(p.resolveService)
 	p.webhooks.Detours = cfg.Webhooks
 	p.onClose(p.webhooks.Close)
 	p.Registry = registry.New(p.Store, catalog, cfg.Clock)
 	p.Registry.Admission = p.admission() // some steps follow the registry's own objects
 	p.Events = events.NewRecorder(p.Registry)
+	p.extensions = p.followExtensions()
+	p.onClose(p.extensions.Close)
 
-	controllers, err := cfg.selectControllers(p, Controllers(p.Authority.Cert, p.Tokens.ForSecret, p.apiService()))
+	controllers, err := cfg.selectControllers(p, Controllers(p.Authority.Cert, p.Tokens.ForSecret, p.apiService(), p.extensions))
 	if err != nil {
 		return err
 	}

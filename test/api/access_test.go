@@ -32,6 +32,7 @@ func binding(name, roleKind, role, user string) string {
 
 func TestStrangersGetInOnlyWhereUpstreamLetsThem(t *testing.T) {
 	c := startFull(t)
+	c.extend(fleet).awaitAvailable()
 	anonymous, nobody := c.withToken(""), c.asUser("nobody")
 	methods := map[string]string{
 		"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "update": "PUT",
@@ -71,7 +72,8 @@ func TestStrangersGetInOnlyWhereUpstreamLetsThem(t *testing.T) {
 	}
 	for path, codes := range map[string][2]int{
 		"/healthz": {200, 200}, "/livez": {200, 200}, "/readyz": {200, 200}, "/version": {200, 200},
-		"/apis": {403, 200}, "/openapi/v3": {403, 200}, "/metrics": {403, 403}, "/openid/v1/jwks": {403, 403}, "/": {403, 403},
+		"/openapi/v3/apis/" + fleet: {403, 200},
+		"/apis":                     {403, 200}, "/openapi/v3": {403, 200}, "/metrics": {403, 403}, "/openid/v1/jwks": {403, 403}, "/": {403, 403},
 	} {
 		anonymous.get(path).want(codes[0])
 		nobody.get(path).want(codes[1])

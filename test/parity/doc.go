@@ -20,6 +20,8 @@
 //
 // TestMutatingPolicies gives both sides the policies in testdata/mutating, and compares what becomes of writes.
 //
+// TestAggregatedAPIs puts one extension server, on loopback, behind both sides, and compares conditions, discovery and what is passed on.
+//
 // The scenarios in testdata/scenarios run real kubectl against the controllers, and
 // hold what it prints, and the sets, revisions and conditions that result, to
 // what upstream's gave.

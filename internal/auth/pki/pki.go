@@ -48,13 +48,16 @@ func NewKey() (*ecdsa.PrivateKey, []byte, error) {
 }
 
 // Generate returns the certificate and key of a new authority.
-func Generate() (Pair, error) {
+func Generate() (Pair, error) { return GenerateNamed("wherry-ca") }
+
+// GenerateNamed is Generate for an authority other than the cluster's.
+func GenerateNamed(name string) (Pair, error) {
 	key, keyPEM, err := NewKey()
 	if err != nil {
 		return Pair{}, err
 	}
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "wherry-ca"},
+		Subject:               pkix.Name{CommonName: name},
 		NotBefore:             time.Unix(0, 0),
 		NotAfter:              time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
@@ -111,6 +114,18 @@ func (a *Authority) Client(user string, groups ...string) (Pair, error) {
 		Subject:     pkix.Name{CommonName: user, Organization: groups},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
+}
+
+// Presenting returns a tls.Config.GetClientCertificate, which issues a user's credential for each connection.
+func (a *Authority) Presenting(user string, groups ...string) func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	return func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		pair, err := a.Client(user, groups...)
+		if err != nil {
+			return nil, err
+		}
+		cert, err := tls.X509KeyPair(pair.Cert, pair.Key)
+		return &cert, err
+	}
 }
 
 // Server issues a serving certificate for names and addresses.

@@ -143,6 +143,9 @@ func Defaults() (objects []kinds.Object) {
 	signing := rule("sign", "certificates.k8s.io", "signers")
 	signing.ResourceNames = []string{"kubernetes.io/*"}
 	forController("certificate-controller", signing)
+	metrics := rule("get list", "custom.metrics.k8s.io", "*") // which adapters ask about
+	metrics.APIGroups = append(metrics.APIGroups, "external.metrics.k8s.io")
+	forController("horizontal-pod-autoscaler", metrics)
 
 	reader := &rbacv1.Role{
 		ObjectMeta: defaultMeta("extension-apiserver-authentication-reader"),

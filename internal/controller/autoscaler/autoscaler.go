@@ -1,7 +1,8 @@
 // Package autoscaler carries out HorizontalPodAutoscalers.
 //
-// A plan asks the nodes to measure its target's pods, and their signals wake the next. It turns
-// each metric into a number of replicas, takes the largest, and holds that to the autoscaler's
+// A plan asks the nodes to measure its target's pods, and their signals wake the next. Custom and
+// external metrics are polled by a task. A plan turns each metric into
+// a number of replicas, takes the largest, and holds that to the autoscaler's
 // behavior. The history that this needs is a memo, which begins as if the present size had just
 // been recommended. So a new leader waits a whole stabilization window before it scales down.
 package autoscaler
@@ -20,19 +21,24 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// New returns the controller.
-func New() controller.Controller {
+const account = "system:serviceaccount:kube-system:horizontal-pod-autoscaler"
+
+// New returns the controller, which reads custom and external metrics through get.
+func New(get Getter) controller.Controller {
 	return controller.Controller{
 		Name:      "horizontal-pod-autoscaler",
-		User:      controller.Account("horizontal-pod-autoscaler"),
+		User:      account,
 		Component: "horizontal-pod-autoscaler",
 		Effort:    4,
 		Watches: []controller.Watch{
 			controller.On(kinds.HorizontalPodAutoscalers, autoscalerChanged),
 			controller.On(kinds.Pods, podChanged),
 			{Wake: targetChanged},
+			{Resource: kinds.APIServices.Resource(), Wake: func(w controller.Waker, _ *store.Change) {
+				w.AddAll(kinds.HorizontalPodAutoscalers.Resource(), "")
+			}},
 		},
-		Plan: Plan,
+		Plan: func(s controller.State, key store.Key) []controller.Action { return plan(s, key, get) },
 	}
 }
 
@@ -53,19 +59,21 @@ type decision struct {
 	// waitingSince is that of the last plan's memo.
 	waitingSince time.Time
 	measure      controller.Measure
+	queries      []query
 	wake         time.Time
 }
 
-// Plan returns the next step for a HorizontalPodAutoscaler.
-func Plan(s controller.State, key store.Key) []controller.Action {
+// plan returns the next step for a HorizontalPodAutoscaler.
+func plan(s controller.State, key store.Key, get Getter) []controller.Action {
 	hpa := kinds.HorizontalPodAutoscalers.Get(s, key.Namespace, key.Name)
 	if hpa == nil {
-		return []controller.Action{controller.Remember{}, controller.Measure{}}
+		return []controller.Action{controller.Remember{}, controller.Measure{}, controller.Forget(pollTask)}
 	}
 	d := &decision{State: s, hpa: hpa, status: *hpa.Status.DeepCopy()}
 	var err error
 	d.target, err = findTarget(s, hpa)
 	d.recall()
+	d.recallPoll()
 	if err != nil {
 		d.set(autoscalingv2.AbleToScale, false, "FailedGetScale",
 			"the HPA controller was unable to get the target's current scale: "+err.Error())
@@ -73,7 +81,8 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 	} else {
 		d.decide()
 	}
-	return d.actions()
+	polling := d.nextPoll(get)
+	return append(polling, d.actions()...)
 }
 
 // decide fills in the status.

@@ -39,6 +39,9 @@ type memo struct {
 	alone      time.Time
 	neighbours uint64
 
+	// polled is what adapters last answered.
+	polled polled
+
 	// reported is when the status last changed. It is zero if the spec has since.
 	reported time.Time
 	// waitingSince is when measurements began to be missing, or zero.

@@ -47,16 +47,20 @@ func (d *decision) propose(m *autoscalingv2.MetricSpec) *proposal {
 		}
 	case m.Pods != nil:
 		p.source, p.name = "pods metric", "pods metric "+m.Pods.Metric.Name
-		status.Pods = &autoscalingv2.PodsMetricStatus{Metric: m.Pods.Metric, Current: d.byPodRequests(p, m.Pods)}
+		status.Pods = &autoscalingv2.PodsMetricStatus{Metric: m.Pods.Metric, Current: d.byPods(p, m.Pods)}
 		p.explain("unable to get metric %s", m.Pods.Metric.Name)
 	case m.Object != nil:
 		o, of := m.Object, m.Object.DescribedObject
 		p.source, p.name = "object metric", of.Kind+" metric "+o.Metric.Name
-		status.Object = &autoscalingv2.ObjectMetricStatus{Metric: o.Metric, DescribedObject: of, Current: d.byServiceRequests(p, o)}
+		status.Object = &autoscalingv2.ObjectMetricStatus{Metric: o.Metric, DescribedObject: of, Current: d.byObject(p, o)}
 		p.explain("unable to get metric %s: %s on %s %s", o.Metric.Name, of.Kind, d.hpa.Namespace, of.Name)
 	default:
-		p.source = m.External.Metric.Name + " external metric"
-		p.explain("unable to get external metric %s/%s", d.hpa.Namespace, m.External.Metric.Name)
+		e := m.External
+		p.source, p.name = e.Metric.Name+" external metric", "external metric "+e.Metric.Name
+		var value float64
+		value, p.err = d.externalValue(e.Metric)
+		status.External = &autoscalingv2.ExternalMetricStatus{Metric: e.Metric, Current: d.byTotal(p, value, d.memo.polled.readyPods, e.Target)}
+		p.explain("unable to get external metric %s/%s", d.hpa.Namespace, e.Metric.Name)
 	}
 	if p.err == nil {
 		p.status = status
@@ -101,42 +105,55 @@ func (d *decision) byResource(
 	return current
 }
 
-func (d *decision) byPodRequests(p *proposal, m *autoscalingv2.PodsMetricSource) (current autoscalingv2.MetricValueStatus) {
+func (d *decision) byPods(p *proposal, m *autoscalingv2.PodsMetricSource) (current autoscalingv2.MetricValueStatus) {
+	var pods census
+	builtIn := autoscaling.FromEdge(m.Metric)
+	if builtIn {
+		pods, p.silent, p.err = d.podRequests(m.Metric.Name)
+	} else {
+		pods, p.err = d.podValues(m.Metric)
+	}
 	if p.err != nil {
 		return current
 	}
-	var pods census
-	if pods, p.silent, p.err = d.podRequests(m.Metric.Name); p.err != nil {
-		return current
-	}
 	current.AverageValue = quantity(pods.sum / float64(pods.measured.count))
-	// The pods that a rollout has added will leave their requests to the others.
-	pods.measured.count = min(pods.measured.count, max(int(d.target.replicas), 1))
+	if builtIn { // The pods that a rollout has added will leave their requests to the others.
+		pods.measured.count = min(pods.measured.count, max(int(d.target.replicas), 1))
+	}
 	p.replicas = d.byAverage(pods, amount(m.Target.AverageValue))
 	return current
 }
 
-func (d *decision) byServiceRequests(p *proposal, m *autoscalingv2.ObjectMetricSource) (current autoscalingv2.MetricValueStatus) {
-	if p.err != nil {
-		return current
+func (d *decision) byObject(p *proposal, m *autoscalingv2.ObjectMetricSource) autoscalingv2.MetricValueStatus {
+	if !autoscaling.ServiceFromEdge(m) {
+		var value float64
+		value, p.err = d.objectValue(m)
+		return d.byTotal(p, value, d.memo.polled.readyPods, m.Target)
 	}
 	subject := traffic.Service(d.hpa.Namespace, m.DescribedObject.Name)
 	edges := d.edges(subject)
 	value, routed := edges.sum(subject, m.Metric.Name)
 	if p.silent = edges.silent; !routed {
 		p.err = edges.lack("it")
+	}
+	return d.byTotal(p, value, d.readyPods(), m.Target)
+}
+
+// byTotal sizes the target by a value that belongs to no one pod, and was measured while some were ready.
+func (d *decision) byTotal(p *proposal, value, ready float64, target autoscalingv2.MetricTarget) (current autoscalingv2.MetricValueStatus) {
+	if p.err != nil {
 		return current
 	}
 	replicas := float64(d.target.replicas)
 	var ratio, wanted float64
-	if m.Target.Value == nil || m.Target.AverageValue != nil && m.Target.Type == autoscalingv2.AverageValueMetricType {
+	if target.Value == nil || target.AverageValue != nil && target.Type == autoscalingv2.AverageValueMetricType {
 		current.AverageValue = quantity(value / max(replicas, 1))
-		wanted = value / amount(m.Target.AverageValue)
+		wanted = value / amount(target.AverageValue)
 		ratio = wanted / max(replicas, 1)
 	} else {
 		current.Value = quantity(value)
-		ratio = value / amount(m.Target.Value)
-		wanted = ratio * max(min(d.readyPods(), replicas), 1)
+		ratio = value / amount(target.Value)
+		wanted = ratio * max(min(ready, replicas), 1)
 	}
 	p.replicas = d.towards(ratio, wanted)
 	if replicas == 0 {

@@ -230,14 +230,8 @@ func (d *decision) podRequests(metric string) (c census, silent, err error) {
 	}
 	edges := d.edges(subjects...)
 	for i, pod := range d.pods {
-		switch load, routed := edges.sum(subjects[i], metric); {
-		case routed, objects.PodAsleep(pod):
-			c.measured.count, c.sum = c.measured.count+1, c.sum+load
-		case pod.Status.Phase == corev1.PodPending:
-			c.unready.count++
-		default:
-			c.missing.count++
-		}
+		load, routed := edges.sum(subjects[i], metric)
+		c.count(pod, load, routed)
 	}
 	if c.measured.count == 0 {
 		return c, edges.silent, edges.lack("a ready pod of the target")

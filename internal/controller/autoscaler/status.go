@@ -147,6 +147,8 @@ func shownRatio(m *autoscalingv2.MetricSpec, s *autoscalingv2.MetricStatus) floa
 		target, current = m.Pods.Target, s.Pods.Current
 	case m.Object != nil && s.Object != nil:
 		target, current = m.Object.Target, s.Object.Current
+	case m.External != nil && s.External != nil:
+		target, current = m.External.Target, s.External.Current
 	}
 	switch {
 	case target.AverageUtilization != nil && current.AverageUtilization != nil:

@@ -20,21 +20,24 @@ import (
 const maxNamed = 50
 
 // New returns the controller that finishes the deletion of namespaces.
-func New() controller.Controller {
+func New(empty Emptier) controller.Controller {
 	contents := controller.Watch{Wake: func(w controller.Waker, c *store.Change) {
 		if ns := kinds.Namespaces.Get(w, "", c.Key.Namespace); ns != nil && ns.DeletionTimestamp != nil {
 			w.Add(kinds.Namespaces.KeyOf(ns))
 		}
 	}}
-	return controller.Controller{Name: "namespace", Watches: []controller.Watch{controller.Self(kinds.Namespaces), contents}, Plan: Plan}
+	return controller.Controller{
+		Name: "namespace", Watches: []controller.Watch{controller.Self(kinds.Namespaces), contents},
+		Plan: func(s controller.State, key store.Key) []controller.Action { return plan(s, key, empty) },
+	}
 }
 
-// Plan returns the next step in deleting a namespace. Pods stop first, while what
+// plan returns the next step in deleting a namespace. Pods stop first, while what
 // they depend on and what confines them is still there.
-func Plan(s controller.State, key store.Key) []controller.Action {
+func plan(s controller.State, key store.Key, empty Emptier) []controller.Action {
 	ns := kinds.Namespaces.Get(s, "", key.Name)
 	if ns == nil || ns.DeletionTimestamp == nil || !slices.Contains(ns.Spec.Finalizers, corev1.FinalizerKubernetes) {
-		return nil
+		return []controller.Action{controller.Forget(emptyTask)}
 	}
 	var left remains
 	resources := []string{kinds.Pods.Resource()}
@@ -55,6 +58,9 @@ func Plan(s controller.State, key store.Key) []controller.Action {
 	}
 	switch {
 	case len(left.resources) == 0:
+		if steps, done := emptyExtensions(s, ns, empty); !done {
+			return steps
+		}
 		return []controller.Action{finalize(ns)}
 	case len(deletes) > len(s.Refusals):
 		return deletes // there is nothing to explain while it is going well

@@ -1,8 +1,8 @@
-// Package apiregistration declares APIServices. Wherry stores them, so that
-// charts which ship one install, and forwards no request to their servers.
+// Package apiregistration declares APIServices.
 package apiregistration
 
 import (
+	"cmp"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -29,7 +29,6 @@ func Kinds() []*kinds.Kind {
 			}
 		},
 		Validate: check.Object(validate),
-		Warnings: check.IgnoredKind[service]("APIService"),
 		Status:   &kinds.Status[service]{KeepMetadata: true, Unowned: []string{"metadata"}},
 		Row:      row,
 	})}
@@ -65,15 +64,29 @@ func validate(f check.Field, service *registrationv1.APIService) {
 	}
 }
 
+// Availability returns the Available condition, which is empty if there is none.
+func Availability(s *registrationv1.APIService) registrationv1.APIServiceCondition {
+	for _, c := range s.Status.Conditions {
+		if c.Type == registrationv1.Available {
+			return c
+		}
+	}
+	return registrationv1.APIServiceCondition{}
+}
+
+// Available reports whether that condition is true.
+func Available(s *registrationv1.APIService) bool {
+	return Availability(s).Status == registrationv1.ConditionTrue
+}
+
 func row(s *registrationv1.APIService, now time.Time) []any {
-	backend, available := "Local", "Unknown"
+	backend, c := "Local", Availability(s)
 	if ref := s.Spec.Service; ref != nil {
 		backend = ref.Namespace + "/" + ref.Name
 	}
-	for _, c := range s.Status.Conditions {
-		if c.Type == registrationv1.Available {
-			available = string(c.Status)
-		}
+	available := string(cmp.Or(c.Status, registrationv1.ConditionUnknown))
+	if c.Reason != "" && !Available(s) {
+		available += " (" + c.Reason + ")"
 	}
 	return []any{s.Name, backend, available, table.Age(s, now)}
 }

@@ -14,38 +14,32 @@ const (
 	RequestsInFlight  = "requests-in-flight"
 )
 
-// CheckSource says why nothing in the cluster measures a valid metric, or returns nil.
+// FromEdge reports whether a metric of pods is one of those. They have no labels, so with a selector it is an adapter's.
+func FromEdge(metric autoscalingv2.MetricIdentifier) bool {
+	selects := metric.Selector != nil && len(metric.Selector.MatchLabels)+len(metric.Selector.MatchExpressions) > 0
+	return !selects && (metric.Name == RequestsPerSecond || metric.Name == RequestsInFlight)
+}
+
+// ServiceFromEdge is FromEdge for the metric of an object.
+func ServiceFromEdge(m *autoscalingv2.ObjectMetricSource) bool {
+	of := m.DescribedObject
+	return of.Kind == "Service" && (of.APIVersion == "v1" || of.APIVersion == "") && FromEdge(m.Metric)
+}
+
+// CheckSource says why nothing in any cluster measures a valid metric, or returns nil.
 func CheckSource(m *autoscalingv2.MetricSpec) error {
 	switch {
 	case m.Resource != nil:
 		return checkResource(m.Resource.Name)
 	case m.ContainerResource != nil:
 		return checkResource(m.ContainerResource.Name)
-	case m.Pods != nil:
-		return checkCustom(m.Pods.Metric)
-	case m.Object == nil:
-		return errors.New("no external metrics API (external.metrics.k8s.io) is served")
 	}
-	if of := m.Object.DescribedObject; of.Kind != "Service" || of.APIVersion != "v1" && of.APIVersion != "" {
-		return errors.New("no custom metrics API (custom.metrics.k8s.io) is served, and only pods and Services have built-in metrics")
-	}
-	return checkCustom(m.Object.Metric)
+	return nil
 }
 
 func checkResource(name corev1.ResourceName) error {
 	if name != corev1.ResourceCPU && name != corev1.ResourceMemory {
 		return errors.New("only cpu and memory are measured")
-	}
-	return nil
-}
-
-func checkCustom(metric autoscalingv2.MetricIdentifier) error {
-	if metric.Name != RequestsPerSecond && metric.Name != RequestsInFlight {
-		return fmt.Errorf("no custom metrics API (custom.metrics.k8s.io) is served, and only %s and %s are built in",
-			RequestsPerSecond, RequestsInFlight)
-	}
-	if s := metric.Selector; s != nil && len(s.MatchLabels)+len(s.MatchExpressions) > 0 {
-		return fmt.Errorf("%s has no labels for a selector to match", metric.Name)
 	}
 	return nil
 }

@@ -45,9 +45,12 @@ func Hash(served []*kinds.Kind, path string) string {
 	return fmt.Sprintf("%X", sum.Sum(nil))
 }
 
-// Index returns the list of version 3 documents.
-func Index(served []*kinds.Kind) ([]byte, error) {
+// Index returns the list of version 3 documents. foreign are the paths of group versions that other servers describe.
+func Index(served []*kinds.Kind, foreign ...string) ([]byte, error) {
 	paths := object{}
+	for _, path := range foreign {
+		paths[path] = object{"serverRelativeURL": "/openapi/v3/" + path}
+	}
 	for _, k := range served {
 		if path := groupPath(k); paths[path] == nil {
 			paths[path] = object{"serverRelativeURL": "/openapi/v3/" + path + "?hash=" + Hash(served, path)}
@@ -69,13 +72,18 @@ func V3(served []*kinds.Kind, path string) ([]byte, error) {
 	return json.Marshal(object{"openapi": "3.0.0", "info": info(), "paths": paths, "components": object{"schemas": defs}})
 }
 
-// V2 returns the one version 2 document.
-func V2(served []*kinds.Kind) ([]byte, error) {
-	paths, defs, err := dialect(2).describe(served, packedV2)
+// V2 returns the one version 2 document. Of several definitions with one name, the server's own stands, or else the first.
+func V2(served []*kinds.Kind, foreign ...*Foreign) ([]byte, error) {
+	paths, defs, err := dialect(2).describe(served, packedV2, foreign...)
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(object{"swagger": "2.0", "info": info(), "paths": paths, "definitions": defs})
+	document, parameters := object{"swagger": "2.0", "info": info(), "paths": paths, "definitions": defs}, map[string]json.RawMessage{}
+	for _, f := range foreign {
+		addMissing(parameters, f.Parameters)
+		document["parameters"] = parameters
+	}
+	return json.Marshal(document)
 }
 
 // V2Protobuf converts a document from V2.
@@ -100,7 +108,7 @@ func info() object { return object{"title": "Kubernetes", "version": version.Kub
 // dialect is a version of OpenAPI.
 type dialect int
 
-func (d dialect) describe(served []*kinds.Kind, packed []byte) (paths json.RawMessage, used definitions, err error) {
+func (d dialect) describe(served []*kinds.Kind, packed []byte, foreign ...*Foreign) (paths json.RawMessage, used definitions, err error) {
 	defs, err := unpack(packed)
 	if err != nil {
 		return nil, nil, err
@@ -118,6 +126,12 @@ func (d dialect) describe(served []*kinds.Kind, packed []byte) (paths json.RawMe
 		defs[ModelName(k)+"List"], err = json.Marshal(d.listSchema(k))
 		if err != nil {
 			return nil, nil, err
+		}
+	}
+	for _, f := range foreign {
+		addMissing(defs, f.Definitions)
+		for path, route := range f.Paths {
+			routes[path] = route
 		}
 	}
 	paths, err = json.Marshal(routes)

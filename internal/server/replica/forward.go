@@ -51,14 +51,7 @@ func newForwarder(leader netip.AddrPort, authority *pki.Authority, log *slog.Log
 func leaderTransport(authority *pki.Authority, protocol string) *http.Transport {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "kubernetes", NextProtos: []string{protocol}}
 	config.RootCAs.AddCert(authority.Certificate())
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		pair, err := authority.Client(user.APIServerUser, user.SystemPrivilegedGroup)
-		if err != nil {
-			return nil, err
-		}
-		cert, err := tls.X509KeyPair(pair.Cert, pair.Key)
-		return &cert, err
-	}
+	config.GetClientCertificate = authority.Presenting(user.APIServerUser, user.SystemPrivilegedGroup)
 	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: forwardDialTimeout}, Config: config}
 	return &http.Transport{
 		DisableCompression: true, IdleConnTimeout: time.Minute, ForceAttemptHTTP2: true,
