@@ -93,6 +93,8 @@ func (c *cluster) checkShop(dataDir string) {
 	c.post(core+"services", "{metadata: {name: b}, spec: {type: NodePort, ports: [{port: 80, nodePort: 30080}]}}").
 		want(422, "already allocated")
 	c.post(core+"configmaps", "metadata: {name: banned}").want(422, "that name is banned")
+	c.extend(fleet).awaitAvailable() // which takes a key that this format lacks
+	c.get(ships).want(200, "front-proxy-client")
 
 	c.get(web).want(200, `"availableReplicas":2`, `"deployment.kubernetes.io/revision":"2"`)
 	c.patch(web, strategicPatch, `{"spec":{"template":{"spec":{"containers":[{"name":"web","image":"web:v1"}]}}}}`).want(200)
