@@ -152,7 +152,7 @@ func configureListener(f flags) (cfg server.Config, err error) {
 
 func configureControllers(cfg *server.Config) (err error) {
 	cfg.Controllers = strings.Split(cmp.Or(os.Getenv("WHERRY_CONTROLLERS"), "none"), ",")
-	if _, err := controller.Select(server.Controllers(nil, nil, nil), cfg.Controllers); err != nil {
+	if _, err := controller.Select(server.Controllers(nil, nil, nil, nil), cfg.Controllers); err != nil {
 		return fmt.Errorf("WHERRY_CONTROLLERS: %w", err)
 	}
 	nodes := 1
