@@ -7,7 +7,7 @@ TOOLS := bin/kubectl bin/helm bin/etcd
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64 windows/amd64
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-devel)
 
-.PHONY: build dist demo test test-operator test-vm test-backup test-extension test-console picture conformance parity race bench soak fuzz lint tools runc generate clean
+.PHONY: build dist demo test test-operator test-vm test-backup test-extension test-console test-prometheus picture conformance parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -48,6 +48,11 @@ test-console: tools runc ## Drive the console in Chromium, and save pictures of 
 	go test $(AS_ROOT) -tags=browser -ldflags='-s -w' -count=1 -timeout=20m ./test/e2e -run InABrowser \
 		-screenshots '$(abspath $(SCREENSHOTS))' -picture '$(abspath $(PICTURE))'
 
+test-prometheus: PATH := $(CURDIR)/bin/conda/bin:$(PATH)
+test-prometheus: tools runc ## Scrape nodes and the API with conda-forge's Prometheus, which micromamba installs.
+	@test -x bin/conda/bin/prometheus || micromamba create --yes --quiet --prefix $(CURDIR)/bin/conda --channel conda-forge prometheus
+	go test $(AS_ROOT) -tags=prometheus -ldflags='-s -w' -count=1 -timeout=20m -v ./test/e2e -run TestPrometheus
+
 picture: ## Redraw the README's picture of the console.
 	$(MAKE) test-console PICTURE=docs/console.png
 
@@ -59,8 +64,9 @@ test-extension: tools runc ## Run an extension API server on k8s.io/apiserver, w
 	go -C tools build -ldflags='-s -w' -o ../bin/ ./extension
 	go test $(AS_ROOT) -tags=extension -vet=off -ldflags='-s -w' -count=1 -v ./test/e2e -run ExtensionServer
 
-parity: ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
+parity: tools runc ## Compare the API with upstream's binaries in $WHERRY_UPSTREAM, and rewrite the golden verdicts.
 	go test -ldflags='-s -w' -count=1 -timeout=1h -v ./test/parity -upstream -update
+	go test $(AS_ROOT) -ldflags='-s -w' -count=1 -v ./test/e2e -run 'TestProxy$$' -upstream
 
 bench: build ## Measure beside upstream's binaries in $WHERRY_UPSTREAM, and redraw the chart.
 	go run ./test/bench/control -chart docs/performance.svg
@@ -79,7 +85,7 @@ fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
 	SUDO=$(SUDO) tools/fuzz $(FUZZTIME) '$(FUZZ)' $(FUZZFLAGS)
 
 lint: bin/golangci-lint ## Vet and lint all code.
-	go vet -tags=vm,restic,browser,extension,conformance ./...
+	go vet -tags=vm,restic,browser,prometheus,extension,conformance ./...
 	bin/golangci-lint run ./...
 	cd examples/operator && go vet -tags=envtest . && ../../bin/golangci-lint run .
 

@@ -4,16 +4,18 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 )
 
-// AuthorizeAs lets a Route ask for a right in the whole cluster, as if it served a resource. name may be empty.
+// AuthorizeAs lets a Route ask for a right in the whole cluster, as if it served a resource or subresource. name may be empty.
 func (c *Call) AuthorizeAs(verb string, resource schema.GroupResource, name string) error {
+	whole, part, _ := strings.Cut(resource.Resource, "/")
 	return c.server.authorize(authorizer.AttributesRecord{
-		User: c.User, Verb: verb, ResourceRequest: true, APIGroup: resource.Group, Resource: resource.Resource, Name: name,
+		User: c.User, Verb: verb, ResourceRequest: true, APIGroup: resource.Group, Resource: whole, Subresource: part, Name: name,
 	})
 }
 

@@ -43,6 +43,8 @@ type Config struct {
 	Extensions func() []*Extension
 	// Routes are keyed by method and path, as in "GET /wherry/example".
 	Routes map[string]Route
+	// Divert, if set, may return what serves a request in the API's place, and decides whom that answers.
+	Divert func(*http.Request) func(*Call) error
 	// Collector, if set, adds to /metrics.
 	Collector prometheus.Collector
 	// Intercept, if set, stands between each authenticated call and what serves it. It is for a test's cluster.
@@ -191,6 +193,11 @@ func (s *Server) dispatch(c *Call) error {
 
 // route authorizes a call, and finds what serves it, and whether that may take as long as it likes.
 func (s *Server) route(c *Call) (serve func(*Call) error, streams bool, err error) {
+	if s.Divert != nil {
+		if serve := s.Divert(c.Request); serve != nil {
+			return serve, false, nil
+		}
+	}
 	info := c.Info
 	if !info.IsResourceRequest {
 		if r, ok := s.Routes[c.Request.Method+" "+info.Path]; ok {
@@ -210,6 +217,9 @@ func (s *Server) route(c *Call) (serve func(*Call) error, streams bool, err erro
 	}
 	name := strings.TrimSuffix(info.Resource+"/"+info.Subresource, "/")
 	if e := s.endpoints[gv.WithResource(name)]; e != nil {
+		if info.Subresource == "proxy" && c.Request.Method == http.MethodOptions { // It has no verb, so only "*" allows it.
+			return e.Serve, e.Streams, c.check(e.Namespaced, []string{info.Verb})
+		}
 		return e.Serve, e.Streams, c.check(e.Namespaced, e.Verbs)
 	}
 	if c.Kind == nil || len(info.Parts) > 3 {

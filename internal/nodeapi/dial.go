@@ -11,15 +11,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// DialPath, in a tunnel, takes a PodPort and upgrades the tunnel to a connection to that port.
+// DialPath, in a tunnel, takes a Destination and upgrades the tunnel to a connection to that.
 // An agent that cannot connect answers 502 with the reason, and one that predates the route 404.
 const DialPath = "/dial"
 
-// PodPort is a TCP port of a pod. It has no address: the pod's node knows that best.
-type PodPort struct {
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	UID       types.UID `json:"uid"`
+// Destination is a TCP port of a pod or, if it names none, of a node. It has no address: the node knows that best.
+type Destination struct {
+	Node      string    `json:"node"`
+	Namespace string    `json:"namespace,omitempty"`
+	Pod       string    `json:"pod,omitempty"`
+	UID       types.UID `json:"uid,omitempty"`
 	Port      uint16    `json:"port"`
 }
 

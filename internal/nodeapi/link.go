@@ -33,13 +33,15 @@ type Agent interface {
 	Serves(node string) bool
 	// Handler serves their pods' logs and streams, at the paths that those have in the API.
 	http.Handler
-	// DialPod connects to a pod at the address that its runtime gave it, and so wakes one that sleeps.
-	DialPod(context.Context, PodPort) (net.Conn, error)
+	// Dial connects to a node, or to a pod at the address that its runtime gave it, which wakes one that sleeps.
+	Dial(context.Context, Destination) (net.Conn, error)
 	// PodMetrics and NodeMetrics measure those of the objects that are the agent's.
 	PodMetrics(context.Context, []*corev1.Pod) []metricsv1beta1.PodMetrics
 	NodeMetrics(context.Context, []*corev1.Node) []metricsv1beta1.NodeMetrics
 	// LoggedRuns returns the runs in a namespace whose logs a real node has.
 	LoggedRuns(namespace string) []logapi.Run
+	// Stats returns nil unless the agent has a real node.
+	Stats() *Stats
 	// Images answers a call about the images of a real node. Only an upload has a body.
 	Images(ctx context.Context, call ImageCall, body io.Reader) (io.ReadCloser, error)
 	// Traffic returns the counts of the requests that the edge has served, if there is one.

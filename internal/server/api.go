@@ -24,7 +24,7 @@ func (p *Plane) newAPI() *api.Server {
 	}
 	return api.New(api.Config{
 		Registry: p.Registry, Tokens: p.Tokens, ClientCAs: trusted, Authorize: nodeauth.Authorize,
-		Endpoints: p.endpoints(), Routes: routes, Collector: p.Hub.Traffic(), Log: p.cfg.Log,
+		Endpoints: p.endpoints(), Routes: routes, Divert: p.Hub.Kubelet, Collector: p.Hub.Traffic(), Log: p.cfg.Log,
 		Intercept: p.cfg.Intercept, Unserved: p.cfg.Unserved, Extensions: p.extensions.Extensions,
 	})
 }
@@ -41,6 +41,7 @@ func (p *Plane) endpoints() []api.Endpoint {
 		api.ActingEndpoint(catalog, p.Tokens.TokenRequest()),
 	}
 	endpoints = append(endpoints, p.Hub.Streams()...)
+	endpoints = append(endpoints, p.Hub.Proxies()...)
 	if p.cfg.Metrics {
 		endpoints = append(endpoints, p.Hub.Metrics()...)
 	}

@@ -34,7 +34,8 @@ func (p *Plane) bootstrap(ctx context.Context, running []controller.Controller) 
 			return err
 		}
 	}
-	objects := slices.Concat(p.standardObjects(), rbac.Defaults(), []kinds.Object{service, p.serviceCIDR()})
+	endpoints, slice := apiEndpoints(p.Store.Pending(), p.endpoint)
+	objects := slices.Concat(p.standardObjects(), rbac.Defaults(), []kinds.Object{service, endpoints, slice, p.serviceCIDR()})
 	// The default StorageClass is made once, so that an administrator can remove it.
 	fresh := kinds.Namespaces.Get(p.Store.Pending(), "", metav1.NamespaceDefault) == nil
 	if fresh && slices.ContainsFunc(running, func(c controller.Controller) bool { return c.Name == volume.New().Name }) {

@@ -78,6 +78,7 @@ func Controllers(rootCA []byte, sign token.Signer, apiService *corev1.Service, e
 // controllers lists the rest. For their names, an empty Plane will do.
 func (p *Plane) controllers() []controller.Controller {
 	return []controller.Controller{
+		keepAPIEndpoints(p.endpoint),
 		signer.New(p.Authority),
 		keepServiceCIDR(p.serviceCIDR()),
 		aggregated.KeepAuthentication(p.authentication()),

@@ -44,6 +44,7 @@ type Plane struct {
 	*lifetime
 	cfg      Config
 	address  netip.AddrPort
+	endpoint netip.AddrPort // by which pods reach it
 	ranges   addresses.Ranges
 	webhooks *webhook.Client
 	recorder *recorder.Recorder // nil unless nodes may measure
@@ -112,6 +113,7 @@ func (p *Plane) open(ctx context.Context) (err error) {
 	p.extensions = p.followExtensions()
 	p.onClose(p.extensions.Close)
 
+	p.endpoint = p.ownEndpoint()
 	controllers, err := cfg.selectControllers(p, Controllers(p.Authority.Cert, p.Tokens.ForSecret, p.apiService(), p.extensions))
 	if err != nil {
 		return err

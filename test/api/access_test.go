@@ -78,6 +78,12 @@ func TestStrangersGetInOnlyWhereUpstreamLetsThem(t *testing.T) {
 		anonymous.get(path).want(codes[0])
 		nobody.get(path).want(codes[1])
 	}
+	for _, path := range []string{pods + "/a:80", "/api/v1/namespaces/default/services/a", "/api/v1/nodes/a"} {
+		for _, method := range []string{"GET", "OPTIONS"} {
+			anonymous.do(method, path+"/proxy/metrics", "", "").want(403)
+			nobody.do(method, path+"/proxy/metrics", "", "").want(403)
+		}
+	}
 	c.get("/api/v1/secrets.wherry").want(404)
 
 	c.withToken("guess").get("/version").want(401)

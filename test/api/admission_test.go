@@ -156,7 +156,7 @@ func TestFailingWebhooks(t *testing.T) {
 		serveHook(t, forgetUID):     "expected response.uid",
 		strings.Replace(serveHook(t, answerNothing), "caBundle", "misspelt", 1): "x509",
 		"{service: {namespace: default, name: missing}}":                        `service \"missing\" not found`,
-		"{service: {namespace: default, name: kubernetes}}":                     `no endpoints available for service \"kubernetes\"`,
+		"{service: {namespace: default, name: kubernetes}}":                     "runs no real containers",
 	} {
 		c.configure(validating, "broken", client, rules).want(201)
 		c.post(configMaps, "metadata: {generateName: a}").want(500, `failed calling webhook \"broken.example.com\"`, why)

@@ -76,7 +76,7 @@ func TestASilentNodeLosesItsPods(t *testing.T) {
 	c.patch("/api/v1/nodes/node-1", mergePatch, `{"spec": {"unschedulable": true}}`).want(200)
 	ok(c.AppsV1().Deployments(ns).Create(t.Context(), deployment("web", 1), create))
 	c.post(core+"services", `{metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}`).want(201)
-	const endpoints = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
+	const endpoints = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices?labelSelector=kubernetes.io/service-name=web"
 	serving := func() bool { return strings.Contains(c.get(endpoints).body, `"ready":true`) }
 	eventually(t, "the pod serves", serving)
 	c.patch("/api/v1/nodes/node-1", mergePatch, `{"spec": {"unschedulable": false}}`).want(200)

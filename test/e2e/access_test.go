@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 )
 
-var accessCases = []func(*space){logOptions, logRotation, execAndCopy, terminals, attach, portForward, debug, top}
+var accessCases = []func(*space){logOptions, logRotation, execAndCopy, terminals, attach, portForward, debug, top, scrapesOnLoopback}
 
 func logOptions(s *space) {
 	s.create("p", `{restartPolicy: Never, containers: [{args: [do, count 3 0 1, await /more, echo last, count 1 0 40000]}]}`)

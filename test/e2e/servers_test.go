@@ -108,6 +108,9 @@ func (c *cluster) refused(reason string, args ...string) {
 	}
 }
 
+// ownSlices selects the EndpointSlice of each server.
+const ownSlices = "endpointslice.kubernetes.io/managed-by=kube-apiserver"
+
 func TestAnyServerAnswersAnyUser(t *testing.T) {
 	t.Parallel()
 	s := startEtcd(t, 1)
@@ -117,9 +120,21 @@ func TestAnyServerAnswersAnyUser(t *testing.T) {
 	if log := second.kubectl("logs", "deployment/web"); !strings.Contains(log, "simulated") {
 		t.Errorf("the log is %q", log)
 	}
-	got := first.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=kubernetes", "-o", "jsonpath={..addresses[0]}")
-	if want := first.address + " " + second.address; got != want {
-		t.Errorf("the servers are listed as %q, want %q", got, want)
+	awaitServers := func(want string) {
+		t.Helper()
+		eventually(t, func() error {
+			for object, path := range map[string]string{"endpoints/kubernetes": "..ip", "endpointslice/kubernetes": "..addresses[0]"} {
+				if got := second.field(object, path); got != want {
+					return fmt.Errorf("%s has %q, want %q", object, got, want)
+				}
+			}
+			return nil
+		})
+	}
+	both := first.address + " " + second.address
+	awaitServers(both)
+	if got := first.kubectl("get", "endpointslices", "-l", ownSlices, "-o", "jsonpath={..addresses[0]}"); got != both {
+		t.Errorf("the servers are listed as %q, want %q", got, both)
 	}
 
 	admin := first.restConfig()
@@ -168,6 +183,7 @@ func TestAnyServerAnswersAnyUser(t *testing.T) {
 	first.stop()
 	second.kubectl("scale", "deployment/web", "--replicas=1")
 	second.awaitRollout("web")
+	awaitServers(second.address)
 }
 
 func certificateOf(config *rest.Config) string {
@@ -280,7 +296,7 @@ func TestAClusterMovesToEtcdAndBack(t *testing.T) {
 	c.flags = c.flags[:2]
 	check("back")
 	c.kubectl("get", "configmap/in-etcd")
-	if servers := c.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=kubernetes", "-o", "name"); servers != "" {
+	if servers := c.kubectl("get", "endpointslices", "-l", ownSlices, "-o", "name"); servers != "" {
 		t.Errorf("servers are still listed: %s", servers)
 	}
 }

@@ -65,13 +65,15 @@ func TestPlan(t *testing.T) {
 	expect()
 
 	older, ssh, api := balancer("older", 1, 9000), balancer("ssh", 3, 22), balancer("api", 4, 8080)
-	st.Put(older, ssh, api, objectstest.Slice("kubernetes"))
+	server := objectstest.Slice("kubernetes")
+	server.Name = "kubernetes-192-0-2-1-8080"
+	st.Put(older, ssh, api, server)
 	expect("older: TCP port 9000 of the nodes belongs to Service default/first",
 		"ssh: TCP port 22 of the nodes belongs to the nodes' SSH servers",
 		"api: TCP port 8080 of the nodes belongs to the API server")
-	st.Delete(ssh, api, objectstest.Slice("kubernetes"))
+	st.Delete(ssh, api, server)
 
-	// A lone server has no endpoints, and is known by its Service.
+	// A lone server has no slice of its own, and is known by its Service.
 	lone, external, tunnel := objectstest.Service("kubernetes", ""), objectstest.Service("external", ""), balancer("tunnel", 5, 8472)
 	lone.Spec.Ports[0].TargetPort.IntVal = 8080
 	external.Spec.ExternalIPs, external.Spec.Ports[0].Port = []string{"192.0.2.1"}, 22

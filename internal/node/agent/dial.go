@@ -7,8 +7,6 @@ import (
 	"net/netip"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/podspec"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
@@ -18,38 +16,42 @@ import (
 // dialTimeout leaves time for a sleeping pod, which the connection wakes as any other does.
 const dialTimeout = podspec.WakeTimeout + 10*time.Second
 
-var errNotRunning = errors.New("the pod is not running")
-
-// DialPod implements nodeapi.Agent.
-func (a *Agent) DialPod(ctx context.Context, to nodeapi.PodPort) (net.Conn, error) {
-	pod := kinds.Pods.Get(a.store.Durable(), to.Namespace, to.Name)
-	if pod == nil || pod.UID != to.UID || !a.Serves(pod.Spec.NodeName) {
-		return nil, errNotRunning
-	}
-	if a.can.Executor == nil {
-		return nil, errors.New("the pod is simulated, so it has no process to connect to")
-	}
-	address := a.addressOf(pod)
-	if !address.IsGlobalUnicast() {
-		return nil, errNotRunning
+// Dial implements nodeapi.Agent.
+func (a *Agent) Dial(ctx context.Context, to nodeapi.Destination) (net.Conn, error) {
+	address, err := a.addressOf(to)
+	if err != nil {
+		return nil, err
 	}
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", netip.AddrPortFrom(address, to.Port).String())
-	if err == nil && a.addressOf(pod) != address { // It has stopped meanwhile, so another pod may have answered.
-		return nil, errors.Join(errNotRunning, conn.Close())
+	if err != nil {
+		return nil, err
 	}
-	return conn, err
+	if now, _ := a.addressOf(to); now != address { // Another pod may have been given the address, and answered.
+		return nil, errors.Join(errors.New("the pod has stopped"), conn.Close())
+	}
+	return conn, nil
 }
 
-// addressOf returns a running pod's address. It asks the runtime, since users can write a pod's status.
-func (a *Agent) addressOf(pod *corev1.Pod) (address netip.Addr) {
-	a.whileOpen(func() {
-		switch sandbox := a.runtime.Inspect(pod.UID); {
-		case !sandbox.Up:
-		case pod.Spec.HostNetwork:
-			address, _ = netip.ParseAddr(runtime.Address(a.openedNode(pod.Spec.NodeName)))
-		default:
-			address, _ = netip.ParseAddr(sandbox.IP)
+// addressOf asks the runtime for an address, since users can write the status of a pod or a node.
+func (a *Agent) addressOf(to nodeapi.Destination) (netip.Addr, error) {
+	if !a.Serves(to.Node) || a.can.Executor == nil {
+		return netip.Addr{}, errors.New("the node is simulated, so it has no process to connect to")
+	}
+	address := runtime.Address(a.openedNode(to.Node))
+	if to.Pod != "" {
+		var sandbox runtime.Sandbox
+		a.whileOpen(func() { sandbox = a.runtime.Inspect(to.UID) })
+		pod := kinds.Pods.Get(a.store.Durable(), to.Namespace, to.Pod)
+		if pod == nil || pod.UID != to.UID || !sandbox.Up {
+			return netip.Addr{}, errors.New("the pod is not running")
 		}
-	})
-	return address
+		if !pod.Spec.HostNetwork {
+			address = sandbox.IP
+		}
+	}
+	addr, _ := netip.ParseAddr(address)
+	if !addr.IsGlobalUnicast() {
+		return netip.Addr{}, errors.New("address not allowed")
+	}
+	return addr, nil
 }

@@ -35,6 +35,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
 	"github.com/wherry-k8s/wherry/internal/node/volumes"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 const maxPods = 110
@@ -111,6 +112,7 @@ func Open(cfg Config) (nodes runtime.Nodes, err error) {
 	d.Address = own.Network.Address()
 	described := runtime.NewNode(d)
 	described.Status.Conditions = append(described.Status.Conditions, networkCondition(nil))
+	described.Status.DaemonEndpoints.KubeletEndpoint.Port = objects.KubeletPort
 	described.Annotations = map[string]string{names.VolumeRoot: own.VolumeDir, names.EnforcesPolicies: "true"}
 	containers, err := oci.New(own)
 	if err != nil {

@@ -158,6 +158,8 @@ func (l *layout) rules(c chain) []fragment {
 		rules = append(rules, rule(draws[i], l.deliver(c, e)))
 	}
 	switch {
+	case c.optional:
+		rules = append(rules, accept())
 	case c.silent:
 		rules = append(rules, drop())
 	case len(c.endpoints) == 0:

@@ -19,6 +19,7 @@ func (n *Network) reservePorts() {
 	for p := range lookup.ReservedPorts(n.state) {
 		ports[portKey(protocolNumber(p.Protocol), uint16(p.Number))] = true
 	}
+	delete(ports, portKey(protocolNumber(corev1.ProtocolTCP), objects.KubeletPort)) // setKubelets translates it, ahead of any other claim
 	if n.cfg.API.IsValid() {
 		servers[addressKey(n.cfg.API.Addr())] = true
 	}

@@ -36,6 +36,7 @@ type chain struct {
 	weights   []uint32         // one for each endpoint; nil if they are all alike
 	affinity  time.Duration    // how long a client keeps its endpoint; zero for no affinity
 	silent    bool             // drop what would be refused
+	optional  bool             // leave alone what would be refused
 	hostOnly  bool             // leave connections alone unless the frontend is an address of this machine
 }
 

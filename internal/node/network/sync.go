@@ -51,6 +51,7 @@ func (n *Network) load(state *store.Snapshot) error {
 		n.state = state
 		n.readShare()
 		n.reservePorts()
+		n.setKubelets()
 		for svc := range kinds.Services.List(state, "") {
 			n.setService(svc.Namespace, svc.Name)
 		}
@@ -66,6 +67,7 @@ func (n *Network) load(state *store.Snapshot) error {
 func (n *Network) SetAPI(api netip.AddrPort) {
 	err := n.edit(func() {
 		n.cfg.setAPI(api)
+		n.setKubelets()
 		n.setService(metav1.NamespaceDefault, lookup.APIService)
 	})
 	if err != nil {
@@ -124,6 +126,9 @@ func (n *Network) apply(changes []*store.Change) {
 		if c.Key.Resource == kinds.Nodes.Resource() && n.cfg.peerOf(c.Old) != n.cfg.peerOf(c.New) {
 			n.routed = false
 		}
+	}
+	if slices.ContainsFunc(changes, kubeletMoved) {
+		n.setKubelets()
 	}
 	for svc := range services {
 		n.setService(svc.Namespace, svc.Name)

@@ -274,15 +274,10 @@ func (r *Runtime) Usage(uid types.UID, name string) (runtime.Usage, error) {
 
 // NodeUsage implements runtime.Meter.
 func (r *Runtime) NodeUsage() (runtime.Usage, error) {
-	const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture that Go supports
-	stat, err := os.ReadFile("/proc/stat")
+	user, system, err := machineCPU()
 	if err != nil {
 		return runtime.Usage{}, err
 	}
-	var user, nice, system, idle, waiting, irq, softIRQ time.Duration
-	if _, err := fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &irq, &softIRQ); err != nil {
-		return runtime.Usage{}, fmt.Errorf("read /proc/stat: %w", err)
-	}
 	available, err := number("/proc/meminfo", "MemAvailable:")
-	return runtime.Usage{CPU: (user + nice + system + irq + softIRQ) * tick, Memory: r.cfg.Memory - available<<10}, err
+	return runtime.Usage{CPU: user + system, Memory: r.cfg.Memory - available<<10}, err
 }

@@ -185,7 +185,7 @@ func Reset(dir string) error {
 func (r *Runtime) Capabilities() runtime.Capabilities {
 	return runtime.Capabilities{
 		Processes: true, Prober: probe.Prober{Executor: r, Unnoticed: r.cfg.Network.Prober()},
-		Executor: r, Drainer: r, Meter: r, Mounter: r, Limiter: r, Halter: r, Sleeper: r, Archiver: r, LogKeeper: r,
+		Executor: r, Drainer: r, Meter: r, Stats: r.Stats, Mounter: r, Limiter: r, Halter: r, Sleeper: r, Archiver: r, LogKeeper: r,
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 	"github.com/wherry-k8s/wherry/internal/objects"
@@ -120,7 +119,7 @@ func (l *link) servers() (hosts []string) {
 			add(host)
 		}
 	}
-	sets := lookup.EndpointSlices(l.mirror.Durable(), metav1.NamespaceDefault, "kubernetes")
+	sets := lookup.Servers(l.mirror.Durable())
 	for _, running := range []bool{true, false} {
 		for _, set := range sets {
 			port, named := objects.EndpointPort(set, "https")

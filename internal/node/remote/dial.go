@@ -9,14 +9,14 @@ import (
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 )
 
-// serveDial joins a tunnel to a port of a pod, until either closes or life ends.
+// serveDial joins a tunnel to a port of a pod or the node, until either closes or life ends.
 func serveDial(life context.Context, agent nodeapi.Agent) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		var to nodeapi.PodPort
+		var to nodeapi.Destination
 		if !readRequest(w, r, &to) {
 			return
 		}
-		pod, err := agent.DialPod(r.Context(), to)
+		pod, err := agent.Dial(r.Context(), to)
 		if err != nil {
 			w.WriteHeader(http.StatusBadGateway)
 			_, _ = io.WriteString(w, err.Error())

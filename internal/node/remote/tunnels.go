@@ -83,6 +83,7 @@ func (t *tunnels) serve(ctx context.Context, mirror *store.Store, pods nodeapi.A
 	mux.HandleFunc(nodeapi.NodeMetricsPath, func(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(pods.NodeMetrics(r.Context(), slices.Collect(kinds.Nodes.List(mirror.Durable(), ""))))
 	})
+	mux.HandleFunc(nodeapi.StatsPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(pods.Stats()) })
 	mux.HandleFunc(nodeapi.TrafficPath, func(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(pods.Traffic(r.Context()))
 	})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/base/archive"
 	"github.com/wherry-k8s/wherry/internal/base/logapi"
+	"github.com/wherry-k8s/wherry/internal/nodeapi"
 )
 
 // Capabilities is what a runtime can do besides starting and stopping containers.
@@ -29,6 +30,8 @@ type Capabilities struct {
 	Drainer Drainer
 	// Without a Meter, the node and its pods have no metrics.
 	Meter Meter
+	// Without Stats, the node has none of a kubelet's metrics. It leaves the sizes of files to the agent.
+	Stats func() *nodeapi.Stats
 	// Without a Mounter, a volume of any type will do, once its sources exist.
 	Mounter Mounter
 	// Without a Limiter, the node admits every pod and evicts none.

@@ -32,8 +32,6 @@ const (
 	directDialTimeout = 30 * time.Second
 )
 
-var errOldAgent = errors.New("its agent is of an earlier release, which cannot do this")
-
 // DialService connects to a TCP port of a Service, for a webhook or an aggregated API.
 // Whoever writes the Service decides where that leads, so the caller must verify a certificate.
 func (h *Hub) DialService(ctx context.Context, namespace, name string, port int32) (net.Conn, error) {
@@ -76,8 +74,8 @@ func (h *Hub) ResolveService(namespace, name string, port int32) (address string
 		if h.cfg.Routed && !h.reaches(e.pod) {
 			return direct(ctx)
 		}
-		conn, err := h.dialPod(ctx, e.pod, e.address.Port())
-		if h.cfg.Routed && errors.Is(err, errOldAgent) {
+		conn, err := h.dial(ctx, podPort(e.pod, e.address.Port()))
+		if h.cfg.Routed && errors.Is(err, errNoSuchPath) {
 			return direct(ctx)
 		}
 		return conn, err
@@ -127,11 +125,14 @@ func (h *Hub) reaches(pod *corev1.Pod) bool {
 	return h.isLocal(pod.Spec.NodeName) || h.isLinked(pod.Spec.NodeName)
 }
 
-// dialPod has a pod's node connect to it. The connection outlasts ctx.
-func (h *Hub) dialPod(ctx context.Context, pod *corev1.Pod, port uint16) (net.Conn, error) {
-	to, node := nodeapi.PodPort{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Port: port}, pod.Spec.NodeName
-	if h.isLocal(node) {
-		return h.Local().DialPod(ctx, to)
+func podPort(pod *corev1.Pod, port uint16) nodeapi.Destination {
+	return nodeapi.Destination{Node: pod.Spec.NodeName, Namespace: pod.Namespace, Pod: pod.Name, UID: pod.UID, Port: port}
+}
+
+// dial has a node make a connection, which outlasts ctx.
+func (h *Hub) dial(ctx context.Context, to nodeapi.Destination) (net.Conn, error) {
+	if h.isLocal(to.Node) {
+		return h.Local().Dial(ctx, to)
 	}
 	ctx, cancel := context.WithTimeout(ctx, podDialTimeout)
 	defer cancel()
@@ -140,7 +141,7 @@ func (h *Hub) dialPod(ctx context.Context, pod *corev1.Pod, port uint16) (net.Co
 	if err != nil {
 		return nil, err
 	}
-	conn, err := h.tunnel(ctx, node)
+	conn, err := h.tunnel(ctx, to.Node)
 	if err == nil {
 		conn, err = nodeapi.RequestUpgrade(ctx, conn, req)
 	}
@@ -151,7 +152,7 @@ func (h *Hub) dialPod(ctx context.Context, pod *corev1.Pod, port uint16) (net.Co
 	case ok && declined.Code != http.StatusNotFound:
 		return nil, err
 	case ok:
-		err = errOldAgent
+		err = errNoSuchPath
 	}
-	return nil, fmt.Errorf("node %q cannot be reached: %w", node, err)
+	return nil, fmt.Errorf("node %q cannot be reached: %w", to.Node, err)
 }

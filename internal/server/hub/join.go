@@ -46,14 +46,7 @@ func (h *Hub) serveInvitation(c *api.Call) error {
 // machineAddress returns the address that this machine's node goes by, or else
 // any by which other machines may reach it, or else loopback.
 func (h *Hub) machineAddress() netip.Addr {
-	var own []netip.Addr
-	found, _ := net.InterfaceAddrs()
-	for _, a := range found {
-		p, _ := netip.ParsePrefix(a.String())
-		if addr := p.Addr(); addr.Is4() && addr.IsGlobalUnicast() && !nodeapi.ClusterRange().Contains(addr) {
-			own = append(own, addr)
-		}
-	}
+	own := MachineAddresses()
 	for n := range kinds.Nodes.List(h.store.Durable(), "") {
 		for _, a := range n.Status.Addresses {
 			if addr, _ := netip.ParseAddr(a.Address); slices.Contains(own, addr) {
@@ -62,6 +55,18 @@ func (h *Hub) machineAddress() netip.Addr {
 		}
 	}
 	return append(own, netip.AddrFrom4([4]byte{127, 0, 0, 1}))[0]
+}
+
+// MachineAddresses returns those by which other machines may reach this one.
+func MachineAddresses() (own []netip.Addr) {
+	found, _ := net.InterfaceAddrs()
+	for _, a := range found {
+		p, _ := netip.ParsePrefix(a.String())
+		if addr := p.Addr(); addr.Is4() && addr.IsGlobalUnicast() && !nodeapi.ClusterRange().Contains(addr) {
+			own = append(own, addr)
+		}
+	}
+	return own
 }
 
 // HasMachines reports whether any node with real containers has joined.

@@ -75,7 +75,7 @@ func nodeUpdates(r *registry.Registry, described *corev1.Node) []registry.Reques
 		}),
 		editNode(r, described, "status", func(n *corev1.Node) {
 			s, is := &n.Status, described.Status.DeepCopy()
-			s.Addresses, s.NodeInfo = is.Addresses, is.NodeInfo
+			s.Addresses, s.NodeInfo, s.DaemonEndpoints = is.Addresses, is.NodeInfo, is.DaemonEndpoints
 			s.Capacity, s.Allocatable = merged(s.Capacity, is.Capacity), merged(s.Allocatable, is.Allocatable)
 			for _, want := range dated(is.Conditions, r.Now()) {
 				switch have := objects.NodeCondition(n, want.Type); {

@@ -31,6 +31,8 @@ func run(command string, args []string) error {
 		return churn(args)
 	case "answer":
 		return answerWith(args)
+	case "mirror":
+		return mirror()
 	case "webhook":
 		return refuseAll()
 	case "get":

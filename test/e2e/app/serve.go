@@ -64,7 +64,8 @@ func serve() error {
 	handle("/birth", func(*http.Request, string) (string, error) { return birth, nil })
 	handle("/client", func(r *http.Request, _ string) (string, error) { return r.Header.Get("X-Forwarded-For"), nil })
 	handle("/get", func(_ *http.Request, url string) (string, error) { return get(url, nil, "") })
-	handle("/api", func(_ *http.Request, url string) (string, error) { return getFromAPI(os.ExpandEnv(url)) })
+	handle("/api", func(_ *http.Request, url string) (string, error) { return getFromAPI(os.ExpandEnv(url), "") })
+	handle("/scrape", func(_ *http.Request, url string) (string, error) { return getFromAPI(url, "kubernetes") })
 	handle("/dial", func(_ *http.Request, address string) (string, error) { return dial(address), nil })
 	handle("/udp", func(_ *http.Request, address string) (string, error) { return askUDP(address) })
 	handle("/lookup", func(_ *http.Request, name string) (string, error) {
@@ -82,7 +83,7 @@ func serve() error {
 	return http.ListenAndServe(":8080", nil)
 }
 
-func get(url string, roots *x509.CertPool, token string) (string, error) {
+func get(url string, trust *tls.Config, token string) (string, error) {
 	req, err := http.NewRequest(http.MethodGet, url, nil)
 	if err != nil {
 		return "", err
@@ -90,7 +91,7 @@ func get(url string, roots *x509.CertPool, token string) (string, error) {
 	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots}}).RoundTrip(req)
+	resp, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: trust}).RoundTrip(req)
 	if err != nil {
 		return "", err
 	}
@@ -99,8 +100,8 @@ func get(url string, roots *x509.CertPool, token string) (string, error) {
 	return string(body), err
 }
 
-// getFromAPI uses the pod's service account, as client libraries do.
-func getFromAPI(url string) (string, error) {
+// getFromAPI uses the pod's service account, as client libraries do. An empty serverName means the URL's host.
+func getFromAPI(url, serverName string) (string, error) {
 	const dir = "/var/run/secrets/kubernetes.io/serviceaccount/"
 	authority, err := os.ReadFile(dir + "ca.crt")
 	if err != nil {
@@ -112,7 +113,7 @@ func getFromAPI(url string) (string, error) {
 	}
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority)
-	return get(url, roots, string(token))
+	return get(url, &tls.Config{RootCAs: roots, ServerName: serverName}, string(token))
 }
 
 // dial says whether a TCP connection is made within a second.
