@@ -7,9 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -87,43 +85,14 @@ func (t Target) rewrite(r *httputil.ProxyRequest) {
 	if !upgrading(r.Out) {
 		header.Set("X-Forwarded-Uri", t.Prefix+cmp.Or(t.URL.EscapedPath(), "/"))
 	}
-	dropCredentials(header)
-}
-
-// dropCredentials leaves nothing with which a target could act as the caller, or that it might take for the server's word.
-func dropCredentials(header http.Header) {
-	maps.DeleteFunc(header, func(name string, _ []string) bool {
-		return name == "Authorization" || name == api.ClientHeader || strings.HasPrefix(name, "Impersonate-") ||
-			name == "X-Remote-User" || name == "X-Remote-Uid" || name == "X-Remote-Group" || strings.HasPrefix(name, "X-Remote-Extra-")
-	})
-	// A token among the subprotocols is still there if the caller was known by other means.
-	const offered = "Sec-Websocket-Protocol"
-	var protocols []string
-	for protocol := range strings.SplitSeq(strings.Join(header[offered], ","), ",") {
-		if protocol = strings.TrimSpace(protocol); protocol != "" && !strings.HasPrefix(protocol, api.TokenProtocol) {
-			protocols = append(protocols, protocol)
-		}
-	}
-	header.Del(offered)
-	if protocols != nil {
-		header.Set(offered, strings.Join(protocols, ", "))
-	}
+	api.DropCredentials(header)
 }
 
 // adapt makes a target's answer one of the API's.
 func adapt(resp *http.Response, links links) error {
-	// A pod does not decide which other sites may read from the API's origin.
-	for _, name := range []string{"Credentials", "Headers", "Methods", "Origin"} {
-		resp.Header.Del("Access-Control-Allow-" + name)
-	}
-	resp.Header.Del(api.AuthenticatedHeader)
-
+	api.Confine(resp)
 	switch location := resp.Header.Get("Location"); {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
-		// With CloseWrite hidden, the end of either side ends both, so a pod cannot hold on to a client that has gone.
-		if stream, ok := resp.Body.(io.ReadWriteCloser); ok {
-			resp.Body = struct{ io.ReadWriteCloser }{stream}
-		}
 	case upgrading(resp.Request) && resp.StatusCode < http.StatusBadRequest:
 		return fmt.Errorf("%w: status code %d", errNotUpgraded, resp.StatusCode)
 	case location != "":
