@@ -10,7 +10,7 @@ VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || 
 .PHONY: build dist demo test test-operator test-vm test-backup test-extension test-console test-prometheus picture conformance parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
-	go build -ldflags='-s -w' -o bin/wherry ./cmd/wherry
+	go build -tags=grpcnotrace -ldflags='-s -w' -o bin/wherry ./cmd/wherry
 
 dist: ## Fill dist/ with a binary for each of $PLATFORMS, Debian packages and checksums.
 	packaging/dist $(VERSION) $(PLATFORMS)
@@ -20,7 +20,7 @@ demo: build runc ## Roll a sample application under load, and catch a broken rel
 
 test: tools runc test-operator ## Run every test. Those with real containers need root.
 	@# Go's cache of results cannot see the programs that tests build and run.
-	go test $(AS_ROOT) -tags=invariants -vet=off -ldflags='-s -w' -count=1 -timeout=20m ./...
+	go test $(AS_ROOT) -tags=invariants,grpcnotrace -vet=off -ldflags='-s -w' -count=1 -timeout=20m ./...
 
 test-operator: build ## Test examples/operator on wherrytest, and through envtest on Wherry.
 	KUBEBUILDER_ASSETS= go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 -parallel 20 .
@@ -30,7 +30,7 @@ test-operator: build ## Test examples/operator on wherrytest, and through envtes
 RACED := ./internal/store/... ./internal/api ./test/api ./internal/controller/... ./internal/node/agent ./internal/edge/... ./wherrytest
 race: tools runc ## Run the concurrent parts, and a rollout of real containers, under the race detector. It needs a C compiler.
 	CGO_ENABLED=1 go test -race -vet=off -ldflags='-s -w' -count=1 -timeout=20m $(RACED)
-	go test $(AS_ROOT) -tags=invariants -vet=off -ldflags='-s -w' -count=1 ./test/e2e -run BehindTheIngress -race-server
+	go test $(AS_ROOT) -tags=invariants,grpcnotrace -vet=off -ldflags='-s -w' -count=1 ./test/e2e -run BehindTheIngress -race-server
 
 test-vm: ## Test the Debian package on an emulated server of 512 MiB, in every case or those that match $CASE.
 	@tools/install-package mmdebstrap qemu-system-x86 qemu-utils e2fsprogs openssh-client
@@ -101,8 +101,9 @@ bin/golangci-lint: tools/install-linter
 runc: ## Install runc from the system's packages, if it is missing.
 	@tools/install-package runc
 
-generate: ## Regenerate the embedded schemas.
+generate: ## Regenerate the embedded schemas, and the AppArmor profile.
 	tools/schemas/generate
+	go test ./internal/node/oci -run DefaultProfile -update-profile
 
 clean:
 	rm -rf bin dist

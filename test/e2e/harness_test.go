@@ -65,9 +65,9 @@ func useLocalResolver() error {
 var raceServer = flag.Bool("race-server", false, "build wherry with the race detector, whose findings make it exit with a failure")
 
 var buildPrograms = sync.OnceValue(func() error {
-	tags := "-tags="
+	tags := "-tags=grpcnotrace"
 	if store.Invariants {
-		tags += "invariants"
+		tags += ",invariants"
 	}
 	if *raceServer {
 		// The app stays static, since its images have no C library.

@@ -73,7 +73,7 @@ func machineImage(t *testing.T) string {
 // buildPackage builds the source in a directory, and packs it with that directory's own packaging.
 func buildPackage(t *testing.T, source, version, path string) {
 	onHost(t, `cd "$1"
-		CGO_ENABLED=0 go build -ldflags='-s -w' -o "$4/wherry" ./cmd/wherry
+		CGO_ENABLED=0 go build -tags=grpcnotrace -ldflags='-s -w' -o "$4/wherry" ./cmd/wherry
 		package=$(COMPRESSION=none packaging/make-deb "$4/wherry" amd64 "$2" "$4")
 		mv "$package" "$3"`, source, version, path, t.TempDir())
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"sync"
 
-	"github.com/moby/profiles/apparmor"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -39,9 +38,9 @@ func (p *defaultProfile) load(log *slog.Logger) error {
 	}
 	p.loading.Lock()
 	defer p.loading.Unlock()
-	loaded, err := apparmor.IsLoaded(defaultProfileName)
+	loaded, err := profileIsLoaded()
 	if err == nil && !loaded {
-		err = apparmor.InstallDefault(defaultProfileName)
+		err = installProfile()
 	}
 	if err != nil {
 		p.warning.Do(func() {

@@ -39,7 +39,7 @@ type cluster struct {
 
 func startCluster(dir string) (*cluster, error) {
 	c := &cluster{dir: dir, server: exec.Command(dir+"/wherry", "up", "--data-dir", dir+"/data", "--log-level=warn")}
-	if _, err := run("go", "build", "-ldflags=-s -w", "-o", dir+"/", "./cmd/wherry", "./test/e2e/app"); err != nil {
+	if _, err := run("go", "build", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", dir+"/", "./cmd/wherry", "./test/e2e/app"); err != nil {
 		return nil, err
 	}
 	app := imagefile.Image{Name: "app:v1", Config: v1.Config{Entrypoint: []string{"/app"}}}

@@ -84,7 +84,7 @@ func compare() error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if _, err := run("go", "build", "-ldflags=-s -w", "-o", dir+"/", "./cmd/wherry", "./test/e2e/app"); err != nil {
+	if _, err := run("go", "build", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", dir+"/", "./cmd/wherry", "./test/e2e/app"); err != nil {
 		return err
 	}
 	app := imagefile.Image{Name: image, Config: v1.Config{Entrypoint: []string{"/app"}}}
