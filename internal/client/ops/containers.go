@@ -95,26 +95,44 @@ func (s *state) restartNote() string {
 		return ""
 	}
 	var restarts int32
-	var last *Obstacle
-	var at time.Time
+	for _, pod := range s.current.pods {
+		restarts += restartsOf(pod)
+	}
+	if restarts == 0 {
+		return ""
+	}
+	note := ", after " + count(restarts, "restart")
+	last, at := s.lastExit()
+	if last == nil || at.IsZero() {
+		return note
+	}
+	if last.container.LastTerminationState.Terminated.Reason == oomKilled {
+		last.Cause += ", so " + last.Remedy
+	}
+	return fmt.Sprintf("%s; at %s %s", note, moment(at), last.Cause)
+}
+
+func restartsOf(pod *corev1.Pod) (n int32) {
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		n += c.RestartCount
+	}
+	return n
+}
+
+// lastExit explains the latest exit of a container that has been started again, or returns nil.
+func (s *state) lastExit() (last *Obstacle, at time.Time) {
+	if s.current == nil {
+		return nil, at
+	}
 	for _, pod := range s.current.pods {
 		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-			restarts += c.RestartCount
 			if exit := c.LastTerminationState.Terminated; exit != nil && !exit.FinishedAt.Time.Before(at) {
 				last, at = s.exitObstacle(pod, containerOf(pod, c.Name), exit), exit.FinishedAt.Time
-				if exit.Reason == oomKilled {
-					last.Cause += ", so " + last.Remedy
-				}
+				last.pod, last.container = pod, &c
 			}
 		}
 	}
-	switch {
-	case restarts == 0:
-		return ""
-	case at.IsZero():
-		return ", after " + count(restarts, "restart")
-	}
-	return fmt.Sprintf(", after %s; at %s %s", count(restarts, "restart"), moment(at), last.Cause)
+	return last, at
 }
 
 func imageObstacle(image, reason, message string) *Obstacle {

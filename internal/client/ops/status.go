@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -164,6 +165,9 @@ func (c *Client) judge(ctx context.Context, in *inventory, applications []*Appli
 		if p, undone := app.undoneRelease(); undone {
 			problems = append(problems, p)
 		}
+		if p, restarted := app.recentRestart(); restarted {
+			problems = append(problems, p)
+		}
 	}
 	notices := slices.DeleteFunc(slices.Clone(problems), func(p Problem) bool { return !p.Notice })
 	return append(slices.DeleteFunc(problems, func(p Problem) bool { return p.Notice }), notices...)
@@ -184,7 +188,7 @@ func (h *hearing) conclude() (p Problem, found bool) {
 	if !o.known() || app != nil && app.State == Running {
 		return p, false
 	}
-	p = Problem{Subject: h.subject(), Obstacle: o, Notice: o.Reason == starting || app != nil && app.State != Failing}
+	p = Problem{Subject: h.subject(), Obstacle: o, Notice: o.underWay() || app != nil && app.State != Failing}
 	if app != nil {
 		p.Commands = app.state.commands(o)
 	} else {
@@ -218,10 +222,17 @@ func (a *Application) stateFor(o *Obstacle) State {
 		return Ready
 	case o.Reason == unknown && a.Kind == "CronJob":
 		return Scheduled
-	case (o.Reason == starting || o.Reason == unknown) && !keepsPods:
+	case o.underWay() && keepsPods:
+		return Starting
+	case o.underWay():
 		return Running
 	}
-	return cmp.Or(map[string]State{starting: Starting, unknown: Starting, "Canary": Canary, "Paused": Paused}[o.Reason], Failing)
+	return cmp.Or(map[string]State{"Canary": Canary, "Paused": Paused}[o.Reason], Failing)
+}
+
+// underWay reports whether nothing has gone wrong so far. A probe that has failed asks for the log.
+func (o *Obstacle) underWay() bool {
+	return o.Reason == starting || o.Reason == unknown || o.Reason == "Preempting" || o.Reason == "Probe" && !o.showLog
 }
 
 func isAwake(pod *corev1.Pod) bool { return !objects.PodAsleep(pod) && !objects.PodFinished(pod) }
@@ -237,4 +248,14 @@ func (a *Application) undoneRelease() (Problem, bool) {
 		Remedy: "mend the new revision, and deploy it again",
 	}
 	return Problem{Subject: a.Subject, Obstacle: o, Notice: true, Commands: a.state.ref.commands("wherry history %s", "wherry logs %s")}, true
+}
+
+// recentRestart tells of a crash in the last day that the application has got over.
+func (a *Application) recentRestart() (Problem, bool) {
+	o, at := a.state.lastExit()
+	if o == nil || a.State == Failing || time.Since(at) > 24*time.Hour || objects.EndedByNode(o.container.LastTerminationState.Terminated) {
+		return Problem{}, false
+	}
+	o.Cause, o.showLog = fmt.Sprintf("it was restarted at %s, when %s", moment(at), o.Cause), true
+	return Problem{Subject: a.Subject, Obstacle: o, Notice: true, Commands: a.state.commands(o)}, true
 }

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -30,7 +29,7 @@ func (s *state) commands(o *Obstacle) []string {
 		return s.ref.commands("kubectl rollout resume %s")
 	case o.Reason == "Paused":
 		return s.ref.commands(`kubectl patch %s -p '{"spec":{"suspend":false}}'`)
-	case o.Reason == starting:
+	case o.underWay():
 		return s.ref.commands("wherry logs %s -f")
 	}
 	var patterns []string
@@ -59,14 +58,12 @@ func (o *Obstacle) exhaustedLimit() *resource.Quantity {
 	if o.pod == nil || o.container == nil {
 		return nil
 	}
-	killed := func(exit *corev1.ContainerStateTerminated) bool { return exit != nil && exit.Reason == "OOMKilled" }
+	killed := func(exit *corev1.ContainerStateTerminated) bool { return exit != nil && exit.Reason == oomKilled }
 	if !killed(o.container.State.Terminated) && !killed(o.container.LastTerminationState.Terminated) {
 		return nil
 	}
-	for _, c := range slices.Concat(o.pod.Spec.InitContainers, o.pod.Spec.Containers) {
-		if limit := c.Resources.Limits.Memory(); c.Name == o.container.Name && !limit.IsZero() {
-			return limit
-		}
+	if limit := containerOf(o.pod, o.container.Name).Resources.Limits.Memory(); !limit.IsZero() {
+		return limit
 	}
 	return nil
 }

@@ -135,11 +135,8 @@ func (in *inventory) volumesOf(app *Application, m measurements) (volumes []Volu
 
 func (a *Application) podLines() (lines []PodLine) {
 	for _, pod := range a.pods {
-		line := PodLine{Name: pod.Name, Node: pod.Spec.NodeName, Created: pod.CreationTimestamp.Time}
+		line := PodLine{Name: pod.Name, Restarts: restartsOf(pod), Node: pod.Spec.NodeName, Created: pod.CreationTimestamp.Time}
 		line.State, line.Healthy = podState(pod)
-		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-			line.Restarts += c.RestartCount
-		}
 		if r := a.state.latest(func(r *revision) bool { return slices.Contains(r.pods, pod) }); r != nil {
 			line.Revision = r.number
 		}
