@@ -155,7 +155,8 @@ func TestAFunctionRunsWithItsPodsRights(t *testing.T) {
 	if fmt.Sprint(phases) != "[Succeeded Failed Running]" || !strings.Contains(string(log), "secrets is forbidden") {
 		t.Errorf("the pods are %v, and the log is %s", phases, log)
 	}
-	if got := fmt.Sprint(c.Rights("default", "hook"), c.Rights("default", "default")); got != "{[] [delete secrets]} {[create secrets] []}" {
+	got := fmt.Sprint(c.Rights("default", "hook"), c.Rights("default", "default"))
+	if got != "{[] [delete secrets]} {[create secrets] []}" {
 		t.Errorf("the rights are %s", got)
 	}
 	must(core.Pods("default").Delete(t.Context(), "slow", metav1.DeleteOptions{}))

@@ -59,7 +59,8 @@ func TestAimedFaults(t *testing.T) {
 	events := ok(maps.Watch(ctx, metav1.ListOptions{ResourceVersion: read.ResourceVersion}))
 	defer events.Stop()
 	c.Inject(wherrytest.Conflict, "update", "configmaps")
-	if _, err := maps.Update(ctx, read, metav1.UpdateOptions{}); !apierrors.IsConflict(err) || (<-events.ResultChan()).Type != watch.Modified {
+	if _, err := maps.Update(ctx, read, metav1.UpdateOptions{}); !apierrors.IsConflict(err) ||
+		(<-events.ResultChan()).Type != watch.Modified {
 		t.Errorf("the update gave %v", err)
 	}
 	c.Inject(wherrytest.Conflict, "patch", "configmaps")
@@ -101,7 +102,8 @@ func TestAWorkQueueKeepsTheClustersTime(t *testing.T) {
 	defer queue.ShutDown()
 	worker.Go(func() {
 		for key, ended := queue.Get(); !ended; key, ended = queue.Get() {
-			ok(maps.Create(context.Background(), configMap(fmt.Sprint("hour-", int(c.Clock().Since(began).Hours()))), metav1.CreateOptions{}))
+			ok(maps.Create(context.Background(), configMap(fmt.Sprint("hour-", int(c.Clock().Since(began).Hours()))),
+				metav1.CreateOptions{}))
 			queue.AddAfter(key, time.Hour)
 			queue.Done(key)
 		}
@@ -151,8 +153,8 @@ func TestAWebhookIsLedToTheTestOrSkipped(t *testing.T) {
 		{[]wherrytest.Option{other, wherrytest.Webhook("default", "mine", secure.URL)}, "not today"},
 	} {
 		c := wherrytest.New(t, append(test.options, webhooks(t))...)
-		if err := makeSecret(t.Context(), c.RESTConfig(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default"}}); !strings.Contains(
-			fmt.Sprint(err), test.want) {
+		err := makeSecret(t.Context(), c.RESTConfig(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default"}})
+		if !strings.Contains(fmt.Sprint(err), test.want) {
 			t.Errorf("got %v, want %s", err, test.want)
 		}
 	}

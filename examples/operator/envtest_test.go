@@ -63,11 +63,13 @@ func TestEnvtestsFlagsAreHonouredOrToldOf(t *testing.T) {
 	rules := []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create", "update"}}}
 	role, err := admin.RbacV1().Roles("default").Create(ctx, &rbacv1.Role{ObjectMeta: meta, Rules: rules}, metav1.CreateOptions{})
 	must(t, err)
-	if len(told) != 2 || !strings.Contains(told[0], "no admission plugin AlwaysPullImages") || !strings.Contains(told[1], "--feature-gates") {
+	if len(told) != 2 || !strings.Contains(told[0], "no admission plugin AlwaysPullImages") ||
+		!strings.Contains(told[1], "--feature-gates") {
 		t.Errorf("the warnings are %q", told)
 	}
 	_, err = admin.RbacV1().RoleBindings("default").Create(ctx, &rbacv1.RoleBinding{
-		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: role.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "writer"}},
+		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: role.Name},
+		Subjects: []rbacv1.Subject{{Kind: "User", Name: "writer"}},
 	}, metav1.CreateOptions{})
 	must(t, err)
 	user, err := env.AddUser(envtest.User{Name: "writer"}, nil)

@@ -57,7 +57,8 @@ func liveOutThreeSites(t *testing.T, c *wherrytest.Cluster, planted bug, options
 	must(t, user.DeleteAllOf(t.Context(), &Site{}, client.InNamespace("default")))
 	c.SettleAll()
 	var listed corev1.ConfigMap
-	must(t, errors.Join(user.List(t.Context(), &sites), user.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: directory}, &listed)))
+	must(t, errors.Join(user.List(t.Context(), &sites),
+		user.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: directory}, &listed)))
 	if len(sites.Items)+len(listed.Data) > 0 {
 		return fmt.Errorf("%d Sites are left, and the directory still has %d", len(sites.Items), len(listed.Data))
 	}

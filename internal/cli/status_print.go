@@ -51,7 +51,8 @@ func applicationLines(s *ops.Status) []terminal.Line {
 		}
 	}
 	lines := terminal.Table([]string{
-		"NAMESPACE", "APPLICATION", "STATE", "READY", "REV", "REQ/S", "LAST HOUR", "ERRORS", "P95", "MEMORY", "LAST HOUR", "VOLUMES", "ADDRESS",
+		"NAMESPACE", "APPLICATION", "STATE", "READY", "REV", "REQ/S", "LAST HOUR", "ERRORS", "P95", "MEMORY", "LAST HOUR", "VOLUMES",
+		"ADDRESS",
 	}, rows)
 	if finished > 0 {
 		lines = append(lines, terminal.Text(terminal.Faint, fmt.Sprintf("Completed Jobs and pods, not listed: %d", finished)))

@@ -204,7 +204,8 @@ func whyQuotesKeptLogs(s *space) {
 
 	s.becomes(func() string { return s.kubectl("get", "jobs,pods", "-o", "name") }, "job.batch/import")
 	s.awaitWhy("job/import", `(?s)backoff limit\n +container task exited with code 7\n.* in pod import-.*\| no such table\n`)
-	s.awaitWhy("cronjob/report", `(?s)its latest Job is gone.*ran out of memory \(limit 20Mi\).*\| reading\n +remedy: raise its memory limit`)
+	s.awaitWhy("cronjob/report",
+		`(?s)its latest Job is gone.*ran out of memory \(limit 20Mi\).*\| reading\n +remedy: raise its memory limit`)
 	s.contains(s.merged("job/report-29000000"), "/task reading")
 }
 

@@ -40,7 +40,8 @@ func (c *cluster) openShop(certificateLeft time.Duration) {
 	template := &x509.Certificate{DNSNames: []string{shopHost}, NotBefore: expires.AddDate(0, 0, -90), NotAfter: expires}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	c.must("", err)
-	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: web-tls, namespace: shop}, stringData: {tls.crt: %q, tls.key: %q}}`,
+	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: web-tls, namespace: shop},
+  stringData: {tls.crt: %q, tls.key: %q}}`,
 		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), keyPEM))
 	c.kubectl("-n=shop", "create", "job", "invoices-tonight", "--from=cronjob/invoices")
 	c.kubectl("-n=shop", "rollout", "status", "deployment/web", "--timeout=1m")
@@ -105,7 +106,8 @@ func TestStatusShowsWhatIsHappeningAndWhatHappened(t *testing.T) {
 	c.kubectl("-n=shop", "set", "env", "deployment/web", "BROKEN=1")
 	c.kubectl("-n=shop", "rollout", "status", "deployment/web", "--timeout=1m")
 	visits = visitShop(t, l.address(1), "/cart", 50)
-	c.awaitStatus(`^shop +deployment/web +Failing +2/2 +2 .* [1-9][\d.]*% `, `^deployment/web in shop: requests are failing .*500 on POST /cart`)
+	c.awaitStatus(`^shop +deployment/web +Failing +2/2 +2 .* [1-9][\d.]*% `,
+		`^deployment/web in shop: requests are failing .*500 on POST /cart`)
 	c.kubectl("-n=shop", "scale", "deployment/web", "--replicas=0")
 	c.kubectl("-n=shop", "wait", "pod", "-l=app=web", "--for=delete", "--timeout=1m")
 	gone := time.Now().Unix()
@@ -183,7 +185,8 @@ func theConsoleOnlyReadsForItsOwner(c *cluster) {
 	for _, ask := range []struct{ method, path, host, token, want string }{
 		{"GET", "", "", "", `^200 <!doctype`},
 		{"GET", "api/status?span=1h", "localhost:9", token, `^200 .*"name":"wiki".*"secret":"web-tls"`},
-		{"GET", "api/application?span=24h&" + database, "", token, `^200 .*"volumes":\[\{"name":"data-database-0","size":67108864,"used":12`},
+		{"GET", "api/application?span=24h&" + database, "", token,
+			`^200 .*"volumes":\[\{"name":"data-database-0","size":67108864,"used":12`},
 		{"GET", "api/application?span=1h&namespace=shop&kind=Deployment&name=web", "", token, `^200 .*"revision":2,"current":true`},
 		{"GET", "api/logs?" + database, "", token, `^200 .*"pod":"database-0".* is text\\\\x1b\[2J"`},
 		{"GET", "api/application?span=1h&namespace=shop&kind=Secret&name=database", "", token, `^404 `},

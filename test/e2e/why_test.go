@@ -40,7 +40,8 @@ func whyExplainsPods(s *space) {
 		{"typo", `containers: [{command: [/ap]}]`, `container main cannot start: => correct its command, or put that file`},
 		{"alien", `containers: [{command: [/etc/passwd]}]`, `container main .*exec format error => build the image for the node's`},
 		{"plain", `containers: [{command: [/etc/hostname]}]`, `container main cannot start: => make the file executable`},
-		{"shell", `containers: [{args: [exit, "127"]}]`, `container main exited with code 127: a shell did not find => correct its command`},
+		{"shell", `containers: [{args: [exit, "127"]}]`,
+			`container main exited with code 127: a shell did not find => correct its command`},
 		{"root", `containers: [{securityContext: {runAsNonRoot: true}}]`, `container main cannot start: .*root => set runAsUser`},
 		{"users", `{hostUsers: false, containers: [{}]}`, `container main cannot start: .*user namespaces => remove that`},
 		{"path", `{volumes: [{name: v, hostPath: {path: /absent, type: Directory}}], ` + mounts + `}`,
@@ -54,7 +55,8 @@ func whyExplainsPods(s *space) {
 		{"deadline", `{activeDeadlineSeconds: 1, containers: [{}]}`, `a pod failed: DeadlineExceeded => .*raise its activeDeadlineSeconds`},
 		{"large", `{nodeName: ` + node + `, containers: [{resources: {requests: {cpu: 9999}}}]}`,
 			`a pod failed: OutOfcpu => ask for less, or leave`},
-		{"choosy", `{nodeName: ` + node + `, nodeSelector: {a: b}, containers: [{}]}`, `a pod failed: NodeAffinity => give the node the labels`},
+		{"choosy", `{nodeName: ` + node + `, nodeSelector: {a: b}, containers: [{}]}`,
+			`a pod failed: NodeAffinity => give the node the labels`},
 	})
 	s.kubectl("delete", "events", "--field-selector=involvedObject.name=secret") // as an hour would
 	s.awaitWhy("pod/secret", `cause: secret "absent" does not exist`)
@@ -72,7 +74,8 @@ func whyExplainsProbes(s *space) {
 		{"scheme", probed(`httpGet: {port: 9000, scheme: HTTPS}`), `container main fails => correct the probe's scheme`},
 		{"slow", probed(`exec: {command: [/app, sleep]}`), `container main fails => raise the probe's timeoutSeconds`},
 		{"curl", probed(`exec: {command: [curl]}`), `container main fails => correct the probe's command`},
-		{"late", probed(`tcpSocket: {port: 9000}, initialDelaySeconds: 600`), `container main has not passed => it is first tried 600s after`},
+		{"late", probed(`tcpSocket: {port: 9000}, initialDelaySeconds: 600`),
+			`container main has not passed => it is first tried 600s after`},
 	})
 	s.kubectl("delete", "pods", "--all", "--wait=false")
 }

@@ -46,7 +46,8 @@ func Check(catalog *kinds.Catalog) func(context.Context, *registry.Write) error 
 			owner := catalog.ByGVK(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind))
 			if owner == nil {
 				return registry.Forbidden(w, fmt.Errorf(
-					"cannot set blockOwnerDeletion in this case because cannot find RESTMapping for APIVersion %s Kind %s", ref.APIVersion, ref.Kind))
+					"cannot set blockOwnerDeletion in this case because cannot find RESTMapping for APIVersion %s Kind %s",
+					ref.APIVersion, ref.Kind))
 			}
 			if !may(w, "update", owner, "finalizers", ref.Name) {
 				return registry.Forbidden(w, errors.New(
@@ -61,7 +62,8 @@ func blocks(ref metav1.OwnerReference) bool { return ptr.Deref(ref.BlockOwnerDel
 
 func may(w *registry.Write, verb string, k *kinds.Kind, subresource, name string) bool {
 	asked := authorizer.AttributesRecord{
-		User: w.User, Verb: verb, ResourceRequest: true, APIGroup: k.GroupVersion.Group, Resource: k.Plural, Subresource: subresource, Name: name,
+		User: w.User, Verb: verb, ResourceRequest: true, APIGroup: k.GroupVersion.Group, Resource: k.Plural, Subresource: subresource,
+		Name: name,
 	}
 	if k.Namespaced {
 		asked.Namespace = w.Namespace

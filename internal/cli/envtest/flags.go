@@ -21,7 +21,8 @@ func ignoredFlags(f flags) (notices []string) {
 	// envtest passes the first three for needs that Wherry meets in its own way.
 	harmless := []string{
 		"allow-privileged", "etcd-", "service-account-",
-		"advertise-address", "log", "max-mutating-requests-inflight", "max-requests-inflight", "profiling", "shutdown-", "vmodule", "watch-cache",
+		"advertise-address", "log", "max-mutating-requests-inflight", "max-requests-inflight", "profiling", "shutdown-", "vmodule",
+		"watch-cache",
 	}
 	if modes := slices.DeleteFunc(f.takeList("authorization-mode"), func(m string) bool { return m == "Node" }); len(modes) > 0 &&
 		!slices.Equal(modes, []string{"RBAC"}) {

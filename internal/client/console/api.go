@@ -119,7 +119,9 @@ func (c *console) serveLogs(w http.ResponseWriter, r *http.Request) error {
 	if err := control.Flush(); err != nil {
 		return err
 	}
-	query := logs.Query{Namespace: subject.Namespace, Kind: subject.Kind, Name: subject.Name, Tail: firstLines, Follow: true, Missed: report}
+	query := logs.Query{
+		Namespace: subject.Namespace, Kind: subject.Kind, Name: subject.Name, Tail: firstLines, Follow: true, Missed: report,
+	}
 	err = logs.Read(r.Context(), c.Client.Core(), query, func(line logs.Line) error {
 		return send(logLine{Time: line.Time, Pod: line.Pod, Container: line.Container, Text: line.Text})
 	})

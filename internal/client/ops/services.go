@@ -129,7 +129,9 @@ func (c *Client) whyNoPods(ctx context.Context, svc *corev1.Service) *Obstacle {
 				return o
 			case w.desired() > 0: // It has got a pod meanwhile.
 			case k.Kind == "DaemonSet":
-				return &Obstacle{Reason: "NoPods", Cause: r.String() + " suits no node", Remedy: "correct its nodeSelector or its tolerations"}
+				return &Obstacle{
+					Reason: "NoPods", Cause: r.String() + " suits no node", Remedy: "correct its nodeSelector or its tolerations",
+				}
 			default:
 				return &Obstacle{
 					Reason: "NoPods", Cause: r.String() + " has 0 replicas", Remedy: "wherry scale " + r.String() + " --replicas 1",

@@ -247,7 +247,8 @@ func (a *Application) undoneRelease() (Problem, bool) {
 		Reason: "RolledBack", Cause: "its last release was rolled back, because " + t.Outcome,
 		Remedy: "mend the new revision, and deploy it again",
 	}
-	return Problem{Subject: a.Subject, Obstacle: o, Notice: true, Commands: a.state.ref.commands("wherry history %s", "wherry logs %s")}, true
+	commands := a.state.ref.commands("wherry history %s", "wherry logs %s")
+	return Problem{Subject: a.Subject, Obstacle: o, Notice: true, Commands: commands}, true
 }
 
 // recentRestart tells of a crash in the last day that the application has got over.

@@ -124,7 +124,8 @@ func (in *inventory) volumesOf(app *Application, m measurements) (volumes []Volu
 		if !app.mounts(claim.Name) {
 			continue
 		}
-		v := Volume{Name: claim.Name, Size: cmp.Or(claim.Status.Capacity.Storage().Value(), claim.Spec.Resources.Requests.Storage().Value())}
+		size := cmp.Or(claim.Status.Capacity.Storage().Value(), claim.Spec.Resources.Requests.Storage().Value())
+		v := Volume{Name: claim.Name, Size: size}
 		if now := m.series[history.Subject{Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name}].Now; now != nil {
 			v.Used = &now.Disk
 		}

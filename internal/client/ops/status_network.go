@@ -157,7 +157,8 @@ func (in *inventory) openPorts() []Port {
 			}
 		}
 	}
-	served := slices.ContainsFunc(in.ingresses, func(ingress *networkingv1.Ingress) bool { return len(ingress.Status.LoadBalancer.Ingress) > 0 })
+	served := slices.ContainsFunc(in.ingresses,
+		func(ingress *networkingv1.Ingress) bool { return len(ingress.Status.LoadBalancer.Ingress) > 0 })
 	for _, port := range in.listening {
 		if served && (port.Number == 80 || port.Number == 443) {
 			port.Holder = "the ingress"

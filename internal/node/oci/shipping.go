@@ -166,7 +166,8 @@ func (r *Runtime) ship(c *container) {
 	pod := o.Pod.Name[:min(len(o.Pod.Name), maxFileName-len(o.Namespace.Name)-len(o.Pod.UID)-2)]
 	link := fmt.Sprintf("%s_%s_%s-%s", o.Pod.Name, o.Namespace.Name, run.Container, newContainer(c.pod, c.dir).id())
 	shipped := shippedRun{
-		file: filepath.Join("pods", fmt.Sprintf("%s_%s_%s", o.Namespace.Name, pod, o.Pod.UID), run.Container, fmt.Sprint(run.Attempt, ".log")),
+		file: filepath.Join("pods", fmt.Sprintf("%s_%s_%s", o.Namespace.Name, pod, o.Pod.UID), run.Container,
+			fmt.Sprint(run.Attempt, ".log")),
 		link: filepath.Join("containers", link[:min(len(link), maxFileName-len(".log"))]+".log"),
 	}
 	var err error

@@ -105,7 +105,8 @@ func (c *Cluster) warningLines() (lines []string) {
 	slices.SortStableFunc(warnings, func(a, b *corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	for _, e := range warnings[max(len(warnings)-maxListed, 0):] {
 		about := e.InvolvedObject
-		lines = append(lines, fmt.Sprintf("%s/%s: %s: %s%s", strings.ToLower(about.Kind), about.Name, e.Reason, e.Message, times(int(e.Count))))
+		lines = append(lines, fmt.Sprintf("%s/%s: %s: %s%s", strings.ToLower(about.Kind), about.Name, e.Reason, e.Message,
+			times(int(e.Count))))
 	}
 	return lines
 }

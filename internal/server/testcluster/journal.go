@@ -11,7 +11,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -68,7 +67,7 @@ func (c *Cluster) record(call *api.Call, serve func(*api.Call) error) error {
 		j.noteRefusal(fmt.Sprintf("%s %s, by %s: %v", info.Verb, what, writer, err))
 	case err == nil && info.Name != "" && slices.Contains(writeVerbs, info.Verb):
 		j.noteWrite(what, writer, func() []string {
-			k := c.Registry.Catalog.ByGVR(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
+			k := c.kindOf(info)
 			if k == nil {
 				return nil
 			}

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/wherry-k8s/wherry/internal/api"
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -76,11 +77,16 @@ func (c *Cluster) withFaults(call *api.Call, serve func(*api.Call) error) error 
 	return serve(call)
 }
 
+// kindOf returns the kind that a call names, or nil.
+func (c *Cluster) kindOf(info *request.RequestInfo) *kinds.Kind {
+	return c.Registry.Catalog.ByGVR(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
+}
+
 // touch has another writer get to a call's object first. The conflict is then a real one: it
 // comes only to a write that names a resourceVersion, and watchers hear of the change.
 func (c *Cluster) touch(call *api.Call) {
 	info := call.Info
-	k := c.Registry.Catalog.ByGVR(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
+	k := c.kindOf(info)
 	if k == nil {
 		return
 	}
