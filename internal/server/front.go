@@ -37,7 +37,7 @@ func Listen(cfg Config) (*Front, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := cfg.selectControllers(&Plane{}, Controllers(nil, nil, nil, nil)); err != nil {
+	if err := cfg.CheckControllers(); err != nil {
 		return nil, err
 	}
 	for _, path := range cfg.kubeconfigs() {

@@ -89,6 +89,12 @@ func (cfg Config) selectControllers(p *Plane, standard []controller.Controller) 
 	return controller.Select(standard, cfg.Controllers)
 }
 
+// CheckControllers refuses a selection that names a controller which there is not.
+func (cfg Config) CheckControllers() error {
+	_, err := cfg.selectControllers(&Plane{}, Controllers(nil, nil, nil, nil))
+	return err
+}
+
 // Ranges returns the addresses and ports that Services are given.
 func (cfg Config) Ranges() (addresses.Ranges, error) {
 	return addresses.ParseRanges(cmp.Or(cfg.ServiceCIDR, addresses.DefaultCIDR), cmp.Or(cfg.NodePorts, addresses.DefaultNodePorts))

@@ -7,7 +7,9 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +26,9 @@ import (
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/node/simulated"
 	"github.com/wherry-k8s/wherry/internal/server"
+	"github.com/wherry-k8s/wherry/internal/server/replica"
+	"github.com/wherry-k8s/wherry/internal/store/etcd"
+	"github.com/wherry-k8s/wherry/internal/store/etcd/etcdtest"
 )
 
 func TestAnExtensionServerLearnsTheCallerAndNoCredential(t *testing.T) {
@@ -267,4 +272,32 @@ func TestExtensionServersOutlastARestart(t *testing.T) {
 	}
 	c.delete(authentication).want(200)
 	c.awaitText(authentication, "requestheader-client-ca-file")
+}
+
+func TestAFollowerAndANewLeaderReachAnExtensionServer(t *testing.T) {
+	t.Parallel() // it waits for etcd
+	cfg := replica.Config{Etcd: etcd.Config{Endpoints: []string{etcdtest.One(t).URL}, Prefix: etcd.DefaultPrefix}}
+	cfg.NodeIP, cfg.Controllers, cfg.Log = netip.MustParseAddr("127.0.0.1"), []string{"none"}, slog.New(slog.DiscardHandler)
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	add := func() (front *server.Front, stop func()) {
+		cfg, ready := cfg, make(chan *server.Front, 2)
+		cfg.DataDir = t.TempDir()
+		life, end := context.WithCancel(t.Context())
+		running.Go(func() {
+			defer close(ready)
+			_ = replica.Run(life, cfg, func(r *replica.Replica) { ready <- r.Front }) // It ends with its context.
+		})
+		if front = <-ready; front == nil {
+			t.Fatal("a server did not start")
+		}
+		return front, func() { end(); <-ready }
+	}
+	_, stopLeader := add()
+	follower, _ := add()
+	c := (&cluster{t: t, server: &server.Server{Front: follower}}).as(func(*rest.Config) {})
+	c.extend(fleet).awaitAvailable()
+	c.get(ships, "X-Remote-User", "forged").want(200, "X-Remote-User:[admin]", "!forged", "!Wherry-Client")
+	stopLeader()
+	c.awaitText(ships, "X-Remote-User:[admin]")
 }

@@ -21,7 +21,6 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
-	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/node/simulated"
 	"github.com/wherry-k8s/wherry/internal/server"
 )
@@ -152,7 +151,7 @@ func configureListener(f flags) (cfg server.Config, err error) {
 
 func configureControllers(cfg *server.Config) (err error) {
 	cfg.Controllers = strings.Split(cmp.Or(os.Getenv("WHERRY_CONTROLLERS"), "none"), ",")
-	if _, err := controller.Select(server.Controllers(nil, nil, nil, nil), cfg.Controllers); err != nil {
+	if err := cfg.CheckControllers(); err != nil {
 		return fmt.Errorf("WHERRY_CONTROLLERS: %w", err)
 	}
 	nodes := 1

@@ -49,8 +49,9 @@ type Config struct {
 
 // Servers is a cluster's extension servers.
 type Servers struct {
-	cfg  Config
-	life context.Context
+	cfg     Config
+	life    context.Context
+	closing sync.WaitGroup
 
 	mu        sync.Mutex
 	backends  map[string]*backend // by the name of the APIService
@@ -75,10 +76,11 @@ func (s *Servers) Extensions() []*api.Extension { return *s.published.Load() }
 // Close ends the connections that are left once the context has ended.
 func (s *Servers) Close() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, b := range s.backends {
 		b.close()
 	}
+	s.mu.Unlock()
+	s.closing.Wait()
 }
 
 // follow gives each APIService a backend. One whose spec has changed gets a new one, which ends its watches.

@@ -67,7 +67,7 @@ func (s *Servers) newBackend(service *apiService) *backend {
 
 func (b *backend) close() {
 	b.stop()
-	go b.transport.CloseIdleConnections() // which may wait for a peer, and the store's lock may be held
+	b.closing.Go(b.transport.CloseIdleConnections) // which may wait for a peer, and the store's lock may be held
 }
 
 // path returns where the group version is served, such as "apis/example.com/v1".
