@@ -179,7 +179,9 @@ func (v *apiVersion) aggregated() discoveryv2.APIVersionDiscovery {
 		name, sub, isSub := strings.Cut(r.Name, "/")
 		// A subresource follows its resource, but custom metrics have none. Clients skip one that has no kind.
 		if _, listed := positions[name]; !listed {
-			parent := discoveryv2.APIResourceDiscovery{Resource: name, ResponseKind: &metav1.GroupVersionKind{}, Scope: discoveryv2.ScopeCluster}
+			parent := discoveryv2.APIResourceDiscovery{
+				Resource: name, ResponseKind: &metav1.GroupVersionKind{}, Scope: discoveryv2.ScopeCluster,
+			}
 			if r.Namespaced {
 				parent.Scope = discoveryv2.ScopeNamespace
 			}

@@ -72,8 +72,9 @@ func TestStrangersGetInOnlyWhereUpstreamLetsThem(t *testing.T) {
 	}
 	for path, codes := range map[string][2]int{
 		"/healthz": {200, 200}, "/livez": {200, 200}, "/readyz": {200, 200}, "/version": {200, 200},
+		"/apis": {403, 200}, "/openapi/v3": {403, 200}, "/metrics": {403, 403}, "/openid/v1/jwks": {403, 403}, "/": {403, 403},
+
 		"/openapi/v3/apis/" + fleet: {403, 200},
-		"/apis":                     {403, 200}, "/openapi/v3": {403, 200}, "/metrics": {403, 403}, "/openid/v1/jwks": {403, 403}, "/": {403, 403},
 	} {
 		anonymous.get(path).want(codes[0])
 		nobody.get(path).want(codes[1])

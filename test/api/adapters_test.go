@@ -18,7 +18,8 @@ func (c *cluster) autoscale(metric string) {
 	ok(c.AppsV1().Deployments(ns).Create(c.t.Context(), deployment("web", 2), create))
 	c.awaitText(deployments+"/web", `"readyReplicas":2`)
 	stored := c.post(autoscalers, `{metadata: {name: web}, spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web},
-		maxReplicas: 20, behavior: {scaleDown: {stabilizationWindowSeconds: 0}, scaleUp: {policies: [{type: Pods, value: 20, periodSeconds: 1}]}},
+		maxReplicas: 20, behavior: {scaleDown: {stabilizationWindowSeconds: 0},
+		scaleUp: {policies: [{type: Pods, value: 20, periodSeconds: 1}]}},
 		metrics: [`+metric+`]}}`).want(201)
 	wantText(c.t, stored.header.Get("Warning"), "!measured")
 }
@@ -49,7 +50,8 @@ func TestAutoscalerAsksAdapters(t *testing.T) {
 			external + "v1beta1", "{type: External, external: {metric: {name: 'a b?'}, target: {type: Value, value: 30}}}", "a%20b%3F?", 4,
 		},
 		"pods": {
-			custom + "v1beta2", "{type: Pods, pods: {metric: {name: jobs, " + labelled + "}, target: {type: AverageValue, averageValue: 10}}}",
+			custom + "v1beta2",
+			"{type: Pods, pods: {metric: {name: jobs, " + labelled + "}, target: {type: AverageValue, averageValue: 10}}}",
 			"pods/*/jobs?labelSelector=app%3Dweb&metricLabelSelector=queue%3Dmail", 6,
 		},
 		"an object": {

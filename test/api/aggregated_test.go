@@ -44,7 +44,8 @@ func TestAnExtensionServerLearnsTheCallerAndNoCredential(t *testing.T) {
 		"X-Remote-User:[admin]", "X-Remote-Group:[system:masters system:authenticated]", "!forged")
 
 	c.post(roles, `{metadata: {name: r}, rules: [{apiGroups: [fleet.example.com], resources: [ships], verbs: [list]}]}`).want(201)
-	c.post(roleBindings, `{metadata: {name: b}, roleRef: {kind: Role, name: r}, subjects: [{kind: Group, name: "system:authenticated"}]}`).want(201)
+	c.post(roleBindings, `{metadata: {name: b}, roleRef: {kind: Role, name: r},
+		subjects: [{kind: Group, name: "system:authenticated"}]}`).want(201)
 	token := ok(c.CoreV1().ServiceAccounts(ns).CreateToken(t.Context(), "default", &authenticationv1.TokenRequest{}, create)).Status.Token
 	account := c.withToken(token)
 	account.get(ships, forged...).want(200, "X-Remote-User:[system:serviceaccount:default:default]", "X-Remote-Uid:", "!"+token, "!forged")
@@ -79,7 +80,8 @@ func TestWatchesAndUpgradesPassThrough(t *testing.T) {
 	e.HandleFunc(ships+"/one/exec", func(w http.ResponseWriter, r *http.Request) {
 		conn, buffered, _ := w.(http.Hijacker).Hijack()
 		defer conn.Close()
-		_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n%s\n", r.Header["X-Remote-User"])
+		_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n%s\n",
+			r.Header["X-Remote-User"])
 		_, _ = io.Copy(conn, buffered)
 	})
 	watch := ok(c.http.Get(c.config.Host + ships + "?watch=1"))
@@ -129,20 +131,23 @@ func TestDiscoveryAndOpenAPIAreMerged(t *testing.T) {
 			at("fleet.example.com") > at("example.com") {
 			t.Errorf("the groups are in the order %q", order)
 		}
-		for _, r := range lists[slices.IndexFunc(lists, func(l *metav1.APIResourceList) bool { return l.GroupVersion == fleet })].APIResources {
+		i := slices.IndexFunc(lists, func(l *metav1.APIResourceList) bool { return l.GroupVersion == fleet })
+		for _, r := range lists[i].APIResources {
 			found = append(found, fmt.Sprint(r.Name, r.ShortNames, r.Namespaced))
 		}
-		if got, want := strings.Join(found, " "), "buoys[] true seas[] false ships[sh] true ships/exec[] true tides/height[] true"; got != want {
+		const want = "buoys[] true seas[] false ships[sh] true ships/exec[] true tides/height[] true"
+		if got := strings.Join(found, " "); got != want {
 			t.Errorf("with legacy=%t, got %s, want %s", legacy, got, want)
 		}
 	}
 	c.get("/apis/fleet.example.com").want(200, `"preferredVersion":{"groupVersion":"`+fleet)
 	c.get("/openapi/v3").want(200, `"/openapi/v3/apis/`+fleet+`"`, "apis/apps/v1", `!"version"`)
 	c.get("/openapi/v3/apis/"+fleet+"?hash=old").want(200, "GET", "/openapi/v3/apis/"+fleet+" from")
-	c.get("/openapi/v2").want(200, `"com.example.Ship":`, `"pretty-x":`, "/apis/"+fleet+"/ships", "com.example.v1.Boat", "!Stray", "!an older one", "!hulks")
+	c.get("/openapi/v2").want(200, `"com.example.Ship":`, `"pretty-x":`, "/apis/"+fleet+"/ships", "com.example.v1.Boat",
+		"!Stray", "!an older one", "!hulks")
 	ok(c.Discovery().OpenAPISchema())
 
-	e.swagger.Store(new(strings.Replace(shipSwagger, `"metadata": {"$ref": "#/definitions/`, `"metadata": {"$ref": "#/definitions/missing.`, 1)))
+	e.swagger.Store(new(strings.Replace(shipSwagger, "#/definitions/io.k8s", "#/definitions/missing", 1)))
 	c.clock.Advance(time.Minute)
 	eventually(t, "a broken document is reported", func() bool { return strings.Contains(c.log.String(), "document is left out") })
 	c.settle()
@@ -153,7 +158,8 @@ func TestDiscoveryAndOpenAPIAreMerged(t *testing.T) {
 func TestTheAvailableConditionSaysWhatIsWrong(t *testing.T) {
 	c := startFull(t)
 	register := func(version, group, service string) string {
-		c.post(apiServices, fmt.Sprintf(`{metadata: {name: "%s.%s"}, spec: {version: %[1]s, group: "%s", groupPriorityMinimum: 1, versionPriority: 1, %s}}`,
+		c.post(apiServices, fmt.Sprintf(`{metadata: {name: "%s.%s"}, spec: {version: %[1]s, group: "%s",
+		groupPriorityMinimum: 1, versionPriority: 1, %s}}`,
 			version, group, service)).want(201)
 		return apiServices + "/" + version + "." + group
 	}
@@ -209,7 +215,9 @@ func TestAHangingExtensionServerHoldsUpNothingElse(t *testing.T) {
 	if refused.Load() == 0 {
 		t.Error("no request was refused")
 	}
-	for _, path := range []string{configMaps, "/apis", "/apis/" + fleet, "/openapi/v2", "/openapi/v3", "/apis/" + other.groupVersion + "/seas"} {
+	for _, path := range []string{
+		configMaps, "/apis", "/apis/" + fleet, "/openapi/v2", "/openapi/v3", "/apis/" + other.groupVersion + "/seas",
+	} {
 		c.get(path).want(200)
 	}
 	giveUp()
@@ -261,7 +269,8 @@ func TestExtensionServersOutlastARestart(t *testing.T) {
 	c.extend(fleet).awaitAvailable()
 	var before, after struct{ Data map[string]string }
 	c.get(authentication).into(&before)
-	c.patch(authentication, mergePatch, `{"data":{"requestheader-client-ca-file":null,"requestheader-allowed-names":"[]","mine":"kept"}}`).want(200)
+	c.patch(authentication, mergePatch,
+		`{"data":{"requestheader-client-ca-file":null,"requestheader-allowed-names":"[]","mine":"kept"}}`).want(200)
 	must(t, c.server.Close())
 
 	c = startWith(t, cfg)

@@ -48,7 +48,8 @@ func TestMutatingPoliciesOnCustomResourcesAndSubresources(t *testing.T) {
 	c.mutatingPolicy("jib", on("*", "example.com", "boats"), once,
 		`Object{spec: Object.spec{sails: [Object.spec.sails{name: "jib", area: object.spec.crew}]}}`)
 	c.mutatingPolicy("stray", on("*", "example.com", "boats"), once, `[JSONPatch{op: "add", path: "/spec/stray", value: 1}]`)
-	c.post(boats, boat("albion", "spec: {crew: 2, sails: [{name: main}]}")).want(201, `{"name":"main"}`, `{"area":2,"name":"jib"}`, "!stray")
+	c.post(boats, boat("albion", "spec: {crew: 2, sails: [{name: main}]}")).
+		want(201, `{"name":"main"}`, `{"area":2,"name":"jib"}`, "!stray")
 	c.patch(boats+"/albion", mergePatch, `{"spec":{"crew":3}}`).want(200, `{"area":3,"name":"jib"}`)
 
 	ok(c.AppsV1().Deployments(ns).Create(t.Context(), deployment("web", 1), create))

@@ -67,7 +67,8 @@ func (c *cluster) withIssued(a application) (*cluster, *x509.Certificate) {
 	if status.Certificate == nil {
 		c.t.Fatalf("%+v was not signed: %+v", a, status.Conditions)
 	}
-	return c.as(func(cfg *rest.Config) { cfg.CertData, cfg.KeyData = status.Certificate, key }), ok(cert.ParseCertsPEM(status.Certificate))[0]
+	holder := c.as(func(cfg *rest.Config) { cfg.CertData, cfg.KeyData = status.Certificate, key })
+	return holder, ok(cert.ParseCertsPEM(status.Certificate))[0]
 }
 
 func TestAnApprovedRequestGivesAWorkingClient(t *testing.T) {
@@ -104,7 +105,9 @@ func TestKubeletSigners(t *testing.T) {
 	node.get(nodeapi.FeedPath).want(403) // it has not joined
 	node.patch("/api/v1/nodes/far", mergePatch, `{"metadata":{"annotations":{"wherry/node-key":"mine"}}}`).want(403)
 
-	server, issued := c.withIssued(application{servingSigner, "system:node:far", "system:nodes", "far,192.0.2.1", "digital signature,server auth"})
+	server, issued := c.withIssued(application{
+		servingSigner, "system:node:far", "system:nodes", "far,192.0.2.1", "digital signature,server auth",
+	})
 	roots := x509.NewCertPool()
 	roots.AddCert(c.server.Authority.Certificate())
 	must(t, failure(issued.Verify(x509.VerifyOptions{Roots: roots, DNSName: "far"})), issued.VerifyHostname("192.0.2.1"))
@@ -117,7 +120,8 @@ func TestSignersRefuse(t *testing.T) {
 	wantError(t, err, apierrors.IsForbidden, "signer with system:masters group is not allowed")
 
 	c := startWith(t, server.Config{Without: []string{"CertificateSubjectRestriction"}})
-	const node, nodes, asClient, asServer = "system:node:a", "system:nodes", "digital signature,client auth", "digital signature,server auth"
+	const node, nodes = "system:node:a", "system:nodes"
+	const asClient, asServer = "digital signature,client auth", "digital signature,server auth"
 	for a, why := range map[application]string{
 		masters: "system:masters",
 		{clientSigner, node, nodes + ",wherry:node-key:00", "", asClient}:  "only joining",

@@ -42,7 +42,8 @@ spec:
   volumes: [{name: load, configMap: {name: load}}]
   containers: [{name: server, image: "extension:v1", args: [/load/jobs], volumeMounts: [{name: load, mountPath: /load}]}]
 ---
-{apiVersion: v1, kind: Service, metadata: {namespace: fleet, name: api}, spec: {selector: {app: fleet}, ports: [{port: 443, targetPort: 8443}]}}
+{apiVersion: v1, kind: Service, metadata: {namespace: fleet, name: api},
+  spec: {selector: {app: fleet}, ports: [{port: 443, targetPort: 8443}]}}
 `
 
 const apiService = `

@@ -49,15 +49,18 @@ func (s *space) dataImage(repository string, layers ...string) string {
 
 func imageVolumes(s *space) {
 	wherry := s.onDataDir
-	const volume = `volumes: [{name: v, image: {reference: "site:v1", pullPolicy: Never}}, {name: unused, image: {reference: "missing:v1"}}]` + "\n"
+	const volume = `volumes: [{name: v, image: {reference: "site:v1", pullPolicy: Never}},
+  {name: unused, image: {reference: "missing:v1"}}]` + "\n"
 	s.create("p", volume+`securityContext: {runAsUser: 1000, fsGroup: 1000}
-containers: [{volumeMounts: [{name: v, mountPath: /v}, {name: v, mountPath: /pages, subPath: www}, {name: v, mountPath: /one, subPath: www/a}]}]`)
+containers: [{volumeMounts: [{name: v, mountPath: /v}, {name: v, mountPath: /pages, subPath: www},
+  {name: v, mountPath: /one, subPath: www/a}]}]`)
 	s.contains(s.await("p", "Pending ErrImageNeverPull").Status.ContainerStatuses[0].State.Waiting.Message, `"site:v1" of volume "v"`)
 	wherry("image", "load", s.dataImage("site", "www/a=old www/gone=x out>/etc", "www/a=new www/.wh.gone"))
 	s.await("p", "Running ready")
 	s.same(s.exec("p", "ls /v/*", "ls /pages/*", "cat /one"), "/v/out /v/www", "/pages/a", "new")
 
-	s.create("root", volume+`containers: [{securityContext: {privileged: true}, volumeMounts: [{name: v, mountPath: /v, readOnly: false}]}]`)
+	s.create("root", volume+`containers: [{securityContext: {privileged: true},
+  volumeMounts: [{name: v, mountPath: /v, readOnly: false}]}]`)
 	s.await("root", "Running ready")
 	s.contains(s.try("", "exec", "root", "--", "/app", "append", "/v/www/a", "more"), "read-only file system")
 	s.remove("root")

@@ -133,7 +133,8 @@ func fleetIn(_ int, body []byte) (summary string) {
 	for _, v := range list.Items[i].Versions {
 		summary += fmt.Sprintf("[%s %s]", v.Version, v.Freshness)
 		for _, r := range v.Resources {
-			summary += fmt.Sprintf("[%s %q %q %s %s %s]", r.Resource, r.SingularResource, r.ResponseKind.Kind, r.Scope, r.Verbs, r.ShortNames)
+			summary += fmt.Sprintf("[%s %q %q %s %s %s]",
+				r.Resource, r.SingularResource, r.ResponseKind.Kind, r.Scope, r.Verbs, r.ShortNames)
 			for _, sub := range r.Subresources {
 				summary += fmt.Sprintf("[%s %s %s]", sub.Subresource, sub.ResponseKind.Kind, sub.Verbs)
 			}

@@ -57,7 +57,9 @@ func TestMutatingPolicies(t *testing.T) {
 			try(name+" policy", post(registrations+"mutatingadmissionpolicies", name, nil, fields{"spec": policySpec(spec)}))
 			try(name+" binding", post(registrations+"mutatingadmissionpolicybindings", name, nil, fields{"spec": fields{
 				"policyName": name, "paramRef": tc.ParamRef,
-				"matchResources": fields{"objectSelector": fields{"matchLabels": fields{"case": tc.Name}}, "resourceRules": tc.BindingRules},
+				"matchResources": fields{
+					"objectSelector": fields{"matchLabels": fields{"case": tc.Name}}, "resourceRules": tc.BindingRules,
+				},
 			}}))
 		}
 	}

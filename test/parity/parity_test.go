@@ -80,7 +80,8 @@ func start(t *testing.T, flags ...string) *comparison {
 	}
 	if *live {
 		theirs, err := upstream.Start(t.Context(), upstream.Options{
-			Dir: t.TempDir(), APIServerFlags: append([]string{"--feature-gates=" + gates, "--enable-priority-and-fairness=false"}, flags...),
+			Dir:            t.TempDir(),
+			APIServerFlags: append([]string{"--feature-gates=" + gates, "--enable-priority-and-fairness=false"}, flags...),
 		})
 		if err != nil {
 			t.Fatal(err)

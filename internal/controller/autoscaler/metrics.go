@@ -59,7 +59,8 @@ func (d *decision) propose(m *autoscalingv2.MetricSpec) *proposal {
 		p.source, p.name = e.Metric.Name+" external metric", "external metric "+e.Metric.Name
 		var value float64
 		value, p.err = d.externalValue(e.Metric)
-		status.External = &autoscalingv2.ExternalMetricStatus{Metric: e.Metric, Current: d.byTotal(p, value, d.memo.polled.readyPods, e.Target)}
+		current := d.byTotal(p, value, d.memo.polled.readyPods, e.Target)
+		status.External = &autoscalingv2.ExternalMetricStatus{Metric: e.Metric, Current: current}
 		p.explain("unable to get external metric %s/%s", d.hpa.Namespace, e.Metric.Name)
 	}
 	if p.err == nil {
@@ -140,7 +141,9 @@ func (d *decision) byObject(p *proposal, m *autoscalingv2.ObjectMetricSource) au
 }
 
 // byTotal sizes the target by a value that belongs to no one pod, and was measured while some were ready.
-func (d *decision) byTotal(p *proposal, value, ready float64, target autoscalingv2.MetricTarget) (current autoscalingv2.MetricValueStatus) {
+func (d *decision) byTotal(
+	p *proposal, value, ready float64, target autoscalingv2.MetricTarget,
+) (current autoscalingv2.MetricValueStatus) {
 	if p.err != nil {
 		return current
 	}

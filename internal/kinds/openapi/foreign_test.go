@@ -4,7 +4,8 @@ import "testing"
 
 func FuzzReadForeign(f *testing.F) {
 	for _, schema := range []string{`{"type": "object"}`, `{"$ref": "#/definitions/B"}`, `{"type": "array"}`, `null`, `7`} {
-		f.Add([]byte(`{"paths": {"/apis/a/v1/b": {"get": {"responses": {"200": {"description": "", "schema": {"$ref": "#/definitions/A"}}}}}},
+		f.Add([]byte(`{"paths": {"/apis/a/v1/b": {"get":
+		{"responses": {"200": {"description": "", "schema": {"$ref": "#/definitions/A"}}}}}},
 			"definitions": {"A": ` + schema + `}}`))
 	}
 	f.Fuzz(func(t *testing.T, document []byte) {

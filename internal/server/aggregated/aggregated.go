@@ -126,7 +126,9 @@ func (s *Servers) publishLocked() {
 	for _, name := range slices.Sorted(maps.Keys(s.backends)) {
 		b := s.backends[name]
 		spec := &b.service.Spec
-		e := &api.Extension{GroupVersion: groupVersion(b.service), GroupPriority: spec.GroupPriorityMinimum, VersionPriority: spec.VersionPriority}
+		e := &api.Extension{
+			GroupVersion: groupVersion(b.service), GroupPriority: spec.GroupPriorityMinimum, VersionPriority: spec.VersionPriority,
+		}
 		switch {
 		case b.condition.Status == registrationv1.ConditionTrue && b.offer != nil:
 			e.Resources, e.V2, e.HasV3, e.Serve = b.offer.resources, b.offer.v2, b.offer.hasV3, b.serve

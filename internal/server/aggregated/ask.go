@@ -153,7 +153,8 @@ func (s *Servers) EmptyNamespace(ctx context.Context, namespace string, apiServi
 				err = b.empty(ctx, namespace)
 			}
 			if err != nil {
-				s.cfg.Log.Warn("an extension server may keep objects of a deleted namespace", "apiservice", name, "namespace", namespace, "error", err)
+				s.cfg.Log.Warn("an extension server may keep objects of a deleted namespace",
+					"apiservice", name, "namespace", namespace, "error", err)
 			}
 		})
 	}

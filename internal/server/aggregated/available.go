@@ -78,7 +78,7 @@ func (s *Servers) plan(state controller.State, key store.Key) []controller.Actio
 	case service.Spec.Service == nil:
 		return append(forget, report(state, service, true, "Local", "Local APIServices are always available")...)
 	case s.reserved(service):
-		return append(forget, report(state, service, false, "BuiltIn", "the group version is one of the server's own, and is not passed on")...)
+		return append(forget, report(state, service, false, "BuiltIn", "the group version is built in, and is not passed on")...)
 	}
 	if reason, message := obstacle(state, service.Spec.Service); reason != "" {
 		return append(forget, report(state, service, false, reason, message)...)
@@ -122,7 +122,9 @@ func obstacle(state store.Reader, ref *registrationv1.ServiceReference) (reason,
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
 		return "", ""
 	}
-	i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == *ref.Port && p.Protocol == corev1.ProtocolTCP })
+	i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool {
+		return p.Port == *ref.Port && p.Protocol == corev1.ProtocolTCP
+	})
 	if i < 0 {
 		return "ServicePortError", fmt.Sprintf("%s is not listening on port %d", name, *ref.Port)
 	}
