@@ -52,7 +52,8 @@ func apiEndpoints(state store.Reader, own netip.AddrPort) (*corev1.Endpoints, *d
 		port := corev1.EndpointPort{Name: "https", Port: int32(server.Port()), Protocol: corev1.ProtocolTCP}
 		i := slices.IndexFunc(endpoints.Subsets, func(s corev1.EndpointSubset) bool { return s.Ports[0].Port == port.Port })
 		if i < 0 {
-			i, endpoints.Subsets = len(endpoints.Subsets), append(endpoints.Subsets, corev1.EndpointSubset{Ports: []corev1.EndpointPort{port}})
+			i = len(endpoints.Subsets)
+			endpoints.Subsets = append(endpoints.Subsets, corev1.EndpointSubset{Ports: []corev1.EndpointPort{port}})
 		}
 		endpoints.Subsets[i].Addresses = append(endpoints.Subsets[i].Addresses, corev1.EndpointAddress{IP: server.Addr().String()})
 		if i == 0 { // A slice has one port. A server with another is in its own slice all the same.

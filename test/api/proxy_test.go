@@ -43,7 +43,8 @@ func TestTheKubeletsPortWantsTheKubeletsRights(t *testing.T) {
 	}
 	for _, right := range []string{"metrics", "stats", "pods", "healthz", "proxy"} {
 		c.post(rbacRoot+"/clusterroles", fmt.Sprintf(
-			`{metadata: {name: %s}, rules: [{apiGroups: [""], resources: [nodes/%[1]s], resourceNames: [one], verbs: [get]}]}`, right)).want(201)
+			`{metadata: {name: %s},
+			rules: [{apiGroups: [""], resources: [nodes/%[1]s], resourceNames: [one], verbs: [get]}]}`, right)).want(201)
 		c.post(rbacRoot+"/clusterrolebindings", binding(right, "ClusterRole", right, right)).want(201)
 	}
 	for path, want := range map[string]string{
@@ -83,7 +84,8 @@ func TestTheKubernetesServiceKeepsItsEndpoints(t *testing.T) {
 	c.delete("/api/v1/namespaces/default/services/kubernetes").want(200)
 	wantOwn()
 
-	a, b, other := netip.MustParseAddrPort("192.0.2.1:6443"), netip.MustParseAddrPort("192.0.2.2:6443"), netip.MustParseAddrPort("192.0.2.3:1")
+	a, b := netip.MustParseAddrPort("192.0.2.1:6443"), netip.MustParseAddrPort("192.0.2.2:6443")
+	other := netip.MustParseAddrPort("192.0.2.3:1")
 	must(t, c.server.PublishServers(t.Context(), []netip.AddrPort{other, b, a}))
 	c.settle()
 	c.get(endpoints).want(200, `[{"ip":"192.0.2.1"},{"ip":"192.0.2.2"}],"ports":[{"name":"https","port":6443`,

@@ -132,7 +132,8 @@ func (s *space) scrape(config *rest.Config, address, path string) string {
 }
 
 func kubeletPortIsForTheClusterAlone(s *space, l *lan, own string, w worker) {
-	metrics, stats, proxies := s.as("default", "get", "nodes/metrics"), s.as("stats", "get", "nodes/stats"), s.as("all", "get", "nodes/proxy")
+	metrics, stats := s.as("default", "get", "nodes/metrics"), s.as("stats", "get", "nodes/stats")
+	proxies := s.as("all", "get", "nodes/proxy")
 	scrapers := []string{s.scraperOn(own), s.scraperOn(w.name)}
 	stranger := l.add("stranger")
 	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: claimant},

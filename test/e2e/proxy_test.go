@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -59,12 +60,15 @@ func proxyKeepsCredentials(s *space) {
 	s.contains(s.ask(reader, "GET", "services/web/proxy/"), `403 Forbidden`, `cannot get resource "services/proxy"`)
 
 	encoded := base64.RawURLEncoding.EncodeToString([]byte(reader.BearerToken))
-	socket := []string{"Connection: Upgrade", "Upgrade: websocket", "Sec-Websocket-Protocol: chat, base64url.bearer.authorization.k8s.io." + encoded}
+	socket := []string{
+		"Connection: Upgrade", "Upgrade: websocket", "Sec-Websocket-Protocol: chat, base64url.bearer.authorization.k8s.io." + encoded,
+	}
+	both := append(slices.Clone(socket), "Authorization: Bearer "+reader.BearerToken)
 	for how, got := range map[string]string{
 		"a token":                   s.ask(reader, "GET", "pods/web/proxy/"),
 		"a token and a subprotocol": s.ask(reader, "GET", "pods/web/proxy/echo", socket...),
 		"a subprotocol":             s.ask(rest.AnonymousClientConfig(reader), "GET", "pods/web/proxy/echo", socket...),
-		"a certificate and more":    s.ask(s.config, "GET", "pods/web/proxy/echo", append(socket, "Authorization: Bearer "+reader.BearerToken)...),
+		"a certificate and more":    s.ask(s.config, "GET", "pods/web/proxy/echo", both...),
 	} {
 		if !strings.Contains(got, "X-Forwarded-For") || strings.Contains(got, reader.BearerToken) || strings.Contains(got, encoded) {
 			s.Errorf("for a caller with %s the pod got: %s", how, got)
@@ -95,7 +99,7 @@ func proxyReachesOnlyWhatItNames(s *space, node, machine string) {
 		s.name))
 	defer s.kubectl("delete", "mutatingadmissionpolicybinding", s.name)
 	for _, address := range []string{machine, "127.0.0.1"} {
-		s.create("at-"+address, "{nodeName: "+node+", hostname: forged, containers: [{args: [mirror], readinessProbe: {tcpSocket: {port: 8080}}}]}")
+		s.create("at-"+address, "{nodeName: "+node+", containers: [{args: [mirror], readinessProbe: {tcpSocket: {port: 8080}}}]}")
 		s.same(s.await("at-"+address, "Running ready").Status.PodIP, address)
 	}
 	s.contains(s.ask(s.config, "GET", fmt.Sprintf("pods/at-%s:%d/proxy/", machine, port)), "503", "dial tcp 10.", "connection refused")

@@ -17,7 +17,9 @@ import (
 func TestBothVersionsOfCgroupsGiveTheSameCounters(t *testing.T) {
 	want := nodeapi.Counters{
 		CPU: 3 * time.Second, UserCPU: 2 * time.Second, SystemCPU: time.Second,
-		Quota:  &nodeapi.Quota{Limit: time.Second / 20, Period: time.Second / 10, Periods: 9, ThrottledPeriods: 4, Throttled: time.Second / 2},
+		Quota: &nodeapi.Quota{
+			Limit: time.Second / 20, Period: time.Second / 10, Periods: 9, ThrottledPeriods: 4, Throttled: time.Second / 2,
+		},
 		Memory: 1000, WorkingSet: 900, RSS: 600, Cache: 300, Swap: 50, PageFaults: 70, MajorFaults: 7, OOMKills: 1, Threads: 5,
 		IO: map[string]nodeapi.IO{"4095:7": {Reads: 1, Writes: 2, ReadBytes: 512, WrittenBytes: 8192}},
 	}

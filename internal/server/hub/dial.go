@@ -66,8 +66,9 @@ func (h *Hub) ResolveService(namespace, name string, port int32) (address string
 	case e.pod == nil && h.cfg.Routed:
 		return e.address.String(), direct, nil
 	case e.pod == nil:
-		return "", nil, fmt.Errorf("endpoint %s of service %q is not one of its namespace's pods, and this server runs no real containers, "+
-			"so it has no route to other endpoints: use a url or a Service of type ExternalName", e.address, name)
+		return "", nil, fmt.Errorf("endpoint %s of service %q is not one of its namespace's pods, "+
+			"and this server runs no real containers, so it dials no other endpoint: use a url or a Service of type ExternalName",
+			e.address, name)
 	}
 	return e.address.String(), func(ctx context.Context) (net.Conn, error) {
 		// A pod outlives its agent, and a server with a route to it need not wait for that.

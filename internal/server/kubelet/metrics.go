@@ -76,7 +76,8 @@ func (r *Report) CadvisorMetrics() *Families {
 	disk(machine, r.stats.Disk.Used)
 	for _, p := range r.pods {
 		group := func(container, id, image, name string) labels {
-			return labels{}.with("container", container, "id", id, "image", image, "name", name, "namespace", p.pod.Namespace, "pod", p.pod.Name)
+			return labels{}.with("container", container, "id", id, "image", image, "name", name,
+				"namespace", p.pod.Namespace, "pod", p.pod.Name)
 		}
 		f.addCounters(group("", p.stats.Cgroup, "", ""), p.stats.Counters)
 		// Upstream counts traffic for the pod's pause container, and many queries ask for an image and a name.

@@ -41,7 +41,8 @@ func (r *Report) Summary(nodeRates []metricsv1beta1.NodeMetrics, podRates []metr
 func (r *Report) podSummary(p podReport, rateOf func(container string) *uint64) statsv1alpha1.PodStats {
 	out := statsv1alpha1.PodStats{
 		PodRef:    statsv1alpha1.PodReference{Namespace: p.pod.Namespace, Name: p.pod.Name, UID: string(p.pod.UID)},
-		StartTime: ptr.Deref(p.pod.Status.StartTime, metav1.Time{}), Memory: r.memory(p.stats.Counters), Network: r.network(p.stats.Network),
+		StartTime: ptr.Deref(p.pod.Status.StartTime, metav1.Time{}),
+		Memory:    r.memory(p.stats.Counters), Network: r.network(p.stats.Network),
 		Containers: []statsv1alpha1.ContainerStats{},
 	}
 	var rate uint64

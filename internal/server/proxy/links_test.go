@@ -36,7 +36,8 @@ func TestALinkCannotClimbOutOfTheProxy(t *testing.T) {
 // However a page arrives, it comes out the same, and unchanged unless it has a link to rewrite.
 func FuzzPage(f *testing.F) {
 	for _, seed := range []string{
-		`<A HREF=/a?b&amp;c>x</A>`, `<P Class=x>&amp;<img src="//10.0.0.2:80/"/>`, `<script>"<a href=/x>"</script><a href='`, "<!-- \r\n\x00",
+		`<A HREF=/a?b&amp;c>x</A>`, `<P Class=x>&amp;<img src="//10.0.0.2:80/"/>`,
+		`<script>"<a href=/x>"</script><a href='`, "<!-- \r\n\x00",
 	} {
 		f.Add(seed)
 	}
