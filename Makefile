@@ -56,8 +56,9 @@ test-prometheus: tools runc ## Scrape nodes and the API with conda-forge's Prome
 picture: ## Redraw the README's picture of the console.
 	$(MAKE) test-console PICTURE=docs/console.png
 
-conformance: tools runc ## Run others' conformance suites on two nodes with real containers: Cyclonus, for NetworkPolicy.
-	go -C tools build -ldflags='-s -w' -o ../bin/ ./cyclonus
+conformance: tools runc ## Run others' conformance suites with real containers: Cyclonus, for NetworkPolicy, and the Gateway API's.
+	go -C tools build -ldflags='-s -w' -o ../bin/ ./cyclonus sigs.k8s.io/gateway-api/conformance/echo-basic
+	go -C tools test -c -vet=off -ldflags='-s -w' -o ../bin/gateway-conformance ./gateway
 	go test $(AS_ROOT) -tags=conformance -vet=off -ldflags='-s -w' -count=1 -timeout=2h -v ./test/e2e -run TestConformance
 
 test-extension: tools runc ## Run an extension API server on k8s.io/apiserver, which is slow to build, in a pod.

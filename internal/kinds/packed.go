@@ -28,6 +28,8 @@ type packedBody struct {
 	before, after string
 	// servedBy is the id of a kind that is known to serve the object unchanged.
 	servedBy atomic.Uint64
+	// parsed is what Body last returned.
+	parsed atomic.Pointer[any]
 }
 
 // Pack returns a custom resource as a Packed, and any other object as it is.
@@ -90,6 +92,21 @@ func Unpack(obj Object) Object {
 	_ = kjson.UnmarshalCaseSensitivePreserveInts(p.around([]byte("null")), &u.Object)
 	u.Object["metadata"], _ = runtime.DefaultUnstructuredConverter.ToUnstructured(&p.ObjectMeta)
 	return u
+}
+
+// Body returns all of p but its metadata as a T, which is parsed once and must not be edited. It is nil if p does not fit T.
+func Body[T any](p *Packed) *T {
+	if known := p.body.parsed.Load(); known != nil {
+		if body, ok := (*known).(*T); ok {
+			return body
+		}
+	}
+	body := new(T)
+	if kjson.UnmarshalCaseSensitivePreserveInts(p.around([]byte("null")), body) != nil {
+		body = nil
+	}
+	p.body.parsed.Store(new(any(body)))
+	return body
 }
 
 // MarshalJSON gives the same bytes as that of the Unstructured.

@@ -75,6 +75,10 @@ const (
 	IngressController = "wherry/ingress"
 	// Edge is the value of the label k8s-app by which a NetworkPolicy selects the built-in ingress, in kube-system.
 	Edge = "wherry-edge"
+	// GatewayClass is the class that appears with the Gateway API's definitions.
+	GatewayClass = "wherry"
+	// GatewayController, in a GatewayClass, gives that class to the edge.
+	GatewayController = "wherry/gateway"
 )
 
 // The controllers' notes on workloads. Those on a revision are labels or
@@ -97,6 +101,10 @@ const (
 	Failed = "wherry/Failed"
 	// Splits, on an EndpointSlice, tells the nodes which of its pods are in a trial.
 	Splits = "wherry/splits"
+	// GatewayService labels the Service that gives a Gateway an address of its own. Nodes lead it to their edge.
+	GatewayService = "wherry/gateway-service"
+	// Published is the condition of a listener that says whether the nodes' addresses serve all of its routes.
+	Published = "wherry/Published"
 	// FailingRequests is the condition of a pod that fails many of the ingress's requests.
 	FailingRequests = "wherry/FailingRequests"
 	// Asleep is the condition of a pod whose containers are stopped until it is asked for.

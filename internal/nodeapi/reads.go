@@ -8,6 +8,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/objects/lookup"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -15,10 +16,10 @@ import (
 // Shared returns the resources that every node reads in full, for its Service
 // rules, tunnel, DNS, ingress and runtime.
 func Shared() []string {
-	return []string{
+	return append([]string{
 		kinds.Services.Resource(), kinds.EndpointSlices.Resource(), kinds.Nodes.Resource(), kinds.Namespaces.Resource(),
 		kinds.Ingresses.Resource(), kinds.IngressClasses.Resource(), kinds.RuntimeClasses.Resource(), kinds.PushedImages.Resource(),
-	}
+	}, gateway.Resources()...)
 }
 
 // Private returns the resources of which a node reads only what Uses gives it.
@@ -33,7 +34,7 @@ func Private() []string {
 type Keys map[store.Key]bool
 
 // Uses returns the private objects that a node may read: its pods, what they
-// refer to, the volumes on its disk, and the built-in ingress's certificates and challenges.
+// refer to, the volumes on its disk, and the edge's certificates and challenges.
 func Uses(state store.Reader, name string) Keys {
 	keys := Keys{}
 	for pod := range kinds.Pods.Find(state, kinds.OnNode(name)) {
@@ -44,13 +45,18 @@ func Uses(state store.Reader, name string) Keys {
 			keys[kinds.PersistentVolumes.KeyOf(volume)] = true
 		}
 	}
+	certificates := gateway.Secrets(state)
 	for in := range kinds.Ingresses.List(state, "") {
 		for _, t := range objects.IngressTLS(in) {
-			// Naming a Secret in an Ingress must not send a password to every node.
-			secret := kinds.Secrets.Get(state, in.Namespace, t.SecretName)
-			if secret != nil && secret.Data[corev1.TLSPrivateKeyKey] != nil && lookup.ServesIngress(state, in) {
-				keys[kinds.Secrets.KeyOf(secret)] = true
+			if lookup.ServesIngress(state, in) {
+				certificates = append(certificates, kinds.Secrets.Key(in.Namespace, t.SecretName))
 			}
+		}
+	}
+	for _, key := range certificates {
+		// Naming a Secret as a certificate must not send a password to every node.
+		if secret := kinds.Secrets.Get(state, key.Namespace, key.Name); secret != nil && secret.Data[corev1.TLSPrivateKeyKey] != nil {
+			keys[key] = true
 		}
 	}
 	for record := range lookup.Challenges(state) {

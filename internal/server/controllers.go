@@ -13,6 +13,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller/endpoints"
 	"github.com/wherry-k8s/wherry/internal/controller/expiry"
 	"github.com/wherry-k8s/wherry/internal/controller/garbage"
+	"github.com/wherry-k8s/wherry/internal/controller/gateway"
 	"github.com/wherry-k8s/wherry/internal/controller/ingress"
 	"github.com/wherry-k8s/wherry/internal/controller/job"
 	"github.com/wherry-k8s/wherry/internal/controller/loadbalancer"
@@ -65,6 +66,7 @@ func Controllers(rootCA []byte, sign token.Signer, apiService *corev1.Service, e
 		loadbalancer.New(),
 		ingress.New(),
 		networkpolicy.New(),
+		gateway.New(),
 		requests.New(),
 		nodes.NewLiveness(),
 		quota.New(),

@@ -87,7 +87,7 @@ func deepHash(v reflect.Value) (hash uint64) {
 	switch kind := v.Kind(); {
 	case kind == reflect.String:
 		return maphash.String(hashSeed, v.String())
-	case v.Type() == reflect.TypeFor[atomic.Uint64](): // it is made to be written while it is shared
+	case v.Type() == reflect.TypeFor[atomic.Uint64](), v.Type() == reflect.TypeFor[atomic.Pointer[any]](): // written while they are shared
 		return 0
 	case kind == reflect.Struct:
 		for i := range v.NumField() {

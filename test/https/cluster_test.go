@@ -30,6 +30,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller/https"
 	"github.com/wherry-k8s/wherry/internal/edge/compile"
 	"github.com/wherry-k8s/wherry/internal/edge/proxy"
+	"github.com/wherry-k8s/wherry/internal/edge/table"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/node/remote"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
@@ -111,8 +112,10 @@ func prepare(t *testing.T, nodes int) *cluster {
 		n := &node{address: fmt.Sprint("127.0.8.", i+1), proxy: proxy.New(proxy.Config{})}
 		n.plain, n.secure = ok(net.Listen("tcp", fmt.Sprint(n.address, ":", c.port))), ok(net.Listen("tcp", n.address+":0"))
 		c.nodes, c.port = append(c.nodes, n), n.plain.Addr().(*net.TCPAddr).Port
-		c.background(func(ctx context.Context) { _ = n.proxy.Serve(ctx, n.plain, false) })
-		c.background(func(ctx context.Context) { _ = n.proxy.Serve(ctx, n.secure, true) })
+		c.background(func(ctx context.Context) { _ = n.proxy.Serve(ctx, n.plain, table.Entrance{Port: table.HTTPPort}) })
+		c.background(func(ctx context.Context) {
+			_ = n.proxy.Serve(ctx, n.secure, table.Entrance{Port: table.HTTPSPort, TLS: true})
+		})
 	}
 	c.authority = pebble.Start(t, c.port)
 	c.acme = https.ACME{Email: "admin@example.com", Directory: c.authority.Directory, Roots: c.authority.DirectoryRoots}

@@ -19,20 +19,24 @@ import (
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/objects/annotations"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/objects/hosts"
 	"github.com/wherry-k8s/wherry/internal/objects/lookup"
 	"github.com/wherry-k8s/wherry/internal/registry"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// Queue is the last mutating step. It puts an Ingress behind the other namespaces
+// Queue is the last mutating step. It puts an Ingress or a Gateway behind the other namespaces
 // on each host that is new to it, whatever its writer says of that.
 func Queue(_ context.Context, w *registry.Write) error {
-	in, ok := w.New.(*networkingv1.Ingress)
-	if !ok {
+	in := claimant(w, w.New)
+	if in == nil {
 		return nil
 	}
-	old, _ := w.Old.(*networkingv1.Ingress)
+	old := claimant(w, w.Old)
+	if old == nil && w.Subresource != "" {
+		return nil
+	}
 	stored := *in
 	if w.Subresource != "" {
 		stored.Spec = old.Spec // A write to the status can change annotations, and its spec is ignored.
@@ -43,6 +47,22 @@ func Queue(_ context.Context, w *registry.Write) error {
 		if text != "" {
 			metav1.SetMetaDataAnnotation(&in.ObjectMeta, names.HostOrder, text)
 		}
+		w.New.SetAnnotations(in.Annotations)
+	}
+	return nil
+}
+
+// claimant returns an Ingress itself, the stand-in for a Gateway or a ListenerSet of Wherry's, and otherwise nil.
+func claimant(w *registry.Write, obj kinds.Object) *networkingv1.Ingress {
+	if in, ok := obj.(*networkingv1.Ingress); ok {
+		return in
+	}
+	if obj == nil || w.Kind.Resource != gateway.Gateways && w.Kind.Resource != gateway.ListenerSets {
+		return nil
+	}
+	packed, _ := kinds.Pack(obj) // Validation refuses what cannot be packed.
+	if owner, ok := packed.(*kinds.Packed); ok && gateway.Serves(w.State, owner) {
+		return gateway.StandIn(owner)
 	}
 	return nil
 }
@@ -93,8 +113,8 @@ func surveyAround(state store.Reader, in *networkingv1.Ingress) *hosts.Survey {
 	inRule := func(rule networkingv1.IngressRule) bool { return overlaps(rule.Host) }
 	inTLS := func(t networkingv1.IngressTLS) bool { return slices.ContainsFunc(t.Hosts, overlaps) }
 	near := []*networkingv1.Ingress{in}
-	for other := range kinds.Ingresses.List(state, "") {
-		itself := other.Namespace == in.Namespace && other.Name == in.Name
+	for _, other := range gateway.Claimants(state) {
+		itself := other.Namespace == in.Namespace && other.Name == in.Name && gateway.StandsFor(other) == gateway.StandsFor(in)
 		if !itself && (slices.ContainsFunc(other.Spec.Rules, inRule) || slices.ContainsFunc(other.Spec.TLS, inTLS)) {
 			near = append(near, other)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 )
 
@@ -63,6 +64,9 @@ type Conn struct {
 	budget *Budget
 	source netip.Prefix
 
+	asked   sync.Once
+	dialled netip.Addr
+
 	// These are read without the budget's lock, and written with it.
 	trusted atomic.Bool
 	busy    atomic.Bool // a request is in progress
@@ -96,6 +100,15 @@ func (c *Conn) update(change func()) {
 		c.busy.Store(c.requests > 0)
 		c.parsing.Store(c.maxUnparsed > 0 && !c.trusted.Load() && (c.requests == 0 || c.multiplexed))
 	})
+}
+
+// Dialled returns the IPv4 address that the client connected to, before any translation. It is zero if that is not known.
+func (c *Conn) Dialled() netip.Addr {
+	if c == nil {
+		return netip.Addr{}
+	}
+	c.asked.Do(func() { c.dialled = originalDestination(c.tcp) })
+	return c.dialled
 }
 
 // Trust marks a connection whose client has proved who it is. It is closed only after the others.

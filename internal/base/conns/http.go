@@ -45,8 +45,9 @@ func (b *Budget) Serve(srv *http.Server, l net.Listener, requestCost int64) erro
 		c.update(func() { c.maxUnparsed = head * parsedSize })
 		return ctx
 	}
-	srv.ConnState = func(conn net.Conn, state http.ConnState) { changeState(conn, state, int64(window)+2*head) }
-	srv.Handler = charging{srv.Handler, requestCost}
+	multiplexedBuffers := int64(window) + 2*head
+	srv.ConnState = func(conn net.Conn, state http.ConnState) { changeState(conn, state, multiplexedBuffers) }
+	srv.Handler = charging{srv.Handler, requestCost, multiplexedBuffers}
 	if srv.TLSConfig != nil {
 		return srv.ServeTLS(b.Listener(l, TLSCost), "", "")
 	}
@@ -93,12 +94,15 @@ func changeState(conn net.Conn, state http.ConnState, multiplexedBuffers int64) 
 
 // charging charges each request to its connection.
 type charging struct {
-	next http.Handler
-	cost int64
+	next                     http.Handler
+	cost, multiplexedBuffers int64
 }
 
 func (h charging) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c, cost := From(r.Context()), h.cost+headSize(r)
+	if r.ProtoMajor == 2 && r.TLS == nil && !c.negotiated.Swap(true) { // No handshake has said so.
+		c.update(func() { c.multiplexed, c.maxUnparsed = true, h.multiplexedBuffers })
+	}
 	c.progress()
 	c.update(func() { c.requests, c.requestCost, c.unparsed = c.requests+1, c.requestCost+cost, 0 })
 	end := func() {

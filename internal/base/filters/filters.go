@@ -29,6 +29,9 @@ type Set struct {
 	Affinity *Affinity `json:",omitempty"`
 	// Headers replace those of the request.
 	Headers map[string]string `json:",omitempty"`
+
+	// Steps come last, in order.
+	Steps []Step `json:",omitempty"`
 }
 
 // Guards reports whether the set keeps anybody out.

@@ -150,8 +150,11 @@ func (d *deployRun) warnOfFailingRequests(ctx context.Context) {
 		if !d.rolled[r.id()] || !r.kind.keepsPods() {
 			return true
 		}
-		ingresses, err := d.api(builtin("networking.k8s.io", "Ingress"), r.namespace).List(ctx, metav1.ListOptions{Limit: 1})
-		return err != nil || len(ingresses.Items) == 0
+		ways := []kind{builtin("networking.k8s.io", "Ingress"), gatewayKind("HTTPRoute"), gatewayKind("GRPCRoute")}
+		return !slices.ContainsFunc(ways, func(k kind) bool {
+			list, err := d.api(k, r.namespace).List(ctx, metav1.ListOptions{Limit: 1})
+			return err == nil && len(list.Items) > 0
+		})
 	})
 	if len(published) > 0 {
 		select {

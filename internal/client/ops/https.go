@@ -56,7 +56,7 @@ func (c *Client) whyNoHTTPS(ctx context.Context, in *networkingv1.Ingress) *Obst
 		if _, err := c.core.Secrets(in.Namespace).Get(ctx, t.SecretName, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			return &Obstacle{
 				Reason: "Certificate", Cause: fmt.Sprintf("the certificate for Secret %q has not been issued yet", t.SecretName),
-				Remedy: "wait; if this lasts, see the Ingress's events, and cert-manager's if that is installed",
+				Remedy: "wait; if this lasts, see its events, and cert-manager's if that is installed",
 			}
 		}
 	}

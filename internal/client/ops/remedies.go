@@ -119,7 +119,7 @@ var exitAdvice = map[int32]struct{ meaning, remedy string }{
 var metricAdvice = advice{
 	{`missing request|request for .* is zero`, "give every container that request, or use a target of the type AverageValue"},
 	{`no pod has a container named|container .* not present`, "correct the metric's container"},
-	{`no Ingress leads`, "put an Ingress in front of its Service, since only that counts requests; or scale by cpu"},
+	{`no Ingress leads`, "put an Ingress or an HTTPRoute in front of its Service, since only the edge counts requests; or scale by cpu"},
 	{`node \S+ does not report`, "see to that node: `wherry why node/NAME`; a simulated one measures nothing"},
 	{`only cpu and memory`, "scale by cpu or memory"},
 	{`no labels for a selector`, "remove the metric's selector"},

@@ -175,7 +175,7 @@ func (c *Client) judge(ctx context.Context, in *inventory, applications []*Appli
 
 // follows reports whether an object that is no workload only repeats an earlier problem, as an Ingress does its backend's.
 func (p Problem) follows(earlier Problem) bool {
-	passesOn := p.Kind == "Ingress" || p.Kind == "Service"
+	passesOn := slices.Contains([]string{"Ingress", "Service", "HTTPRoute", "GRPCRoute"}, p.Kind)
 	return passesOn && p.Namespace == earlier.Namespace && p.Reason == earlier.Reason && earlier.Kind != "Ingress" &&
 		strings.Contains(p.Cause, earlier.Cause)
 }

@@ -97,7 +97,7 @@ func (c *Client) Detail(ctx context.Context, of history.Subject, span time.Durat
 	return d, ctx.Err()
 }
 
-// around returns the other objects that bear on an application: its claims, and the Ingresses that lead to it.
+// around returns the other objects that bear on an application: its claims, and the Ingresses and routes that lead to it.
 func (in *inventory) around(app *Application) (refs []ref) {
 	for _, claim := range in.claims {
 		if app.mounts(claim.Name) {
@@ -108,6 +108,11 @@ func (in *inventory) around(app *Application) (refs []ref) {
 		leads := func(svc *corev1.Service) bool { return app.selectedBy(svc) && len(urlsOf(ingress, svc.Name)) > 0 }
 		if slices.ContainsFunc(in.services, leads) {
 			refs = append(refs, ref{in.kinds["Ingress"], ingress.Namespace, ingress.Name})
+		}
+	}
+	for _, r := range in.routes {
+		if slices.ContainsFunc(in.services, func(svc *corev1.Service) bool { return app.selectedBy(svc) && len(r.leadsTo(svc)) > 0 }) {
+			refs = append(refs, ref{in.kinds[r.Kind], r.Namespace, r.Name})
 		}
 	}
 	return refs

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/wherry-k8s/wherry/internal/base/history"
 	"github.com/wherry-k8s/wherry/internal/objects"
@@ -30,6 +31,8 @@ type inventory struct {
 	controllerRevisions []*appsv1.ControllerRevision
 	services            []*corev1.Service
 	ingresses           []*networkingv1.Ingress
+	gateways            []*listening
+	routes              []*route
 	claims              []*corev1.PersistentVolumeClaim
 	autoscalers         []*metav1.PartialObjectMetadata
 	nodes               []*corev1.Node
@@ -69,6 +72,7 @@ func (c *Client) takeInventory(ctx context.Context, namespace string) (*inventor
 		builtin("apps", "ControllerRevision"), builtin("", "Service"), builtin("networking.k8s.io", "Ingress"),
 		builtin("", "PersistentVolumeClaim"), autoscalerKind(),
 	}
+	wanted = append(wanted, gatewayKinds()...)
 	if namespace == "" {
 		wanted = append(wanted, nodeKind())
 	}
@@ -88,7 +92,10 @@ func (c *Client) takeInventory(ctx context.Context, namespace string) (*inventor
 	}
 	items := map[string][]object{}
 	for i, k := range wanted {
-		in.omit(k.Name, failures[i])
+		// Roles refuse a kind even where it does not exist.
+		if k.Group != gatewayv1.GroupName || !apierrors.IsForbidden(failures[i]) {
+			in.omit(k.Name, failures[i])
+		}
 		items[k.Kind], in.kinds[k.Kind] = lists[i], k
 		if k.runsPods() || k.Kind == "CronJob" {
 			in.workloads = append(in.workloads, allAs[workload](lists[i])...)
@@ -97,6 +104,10 @@ func (c *Client) takeInventory(ctx context.Context, namespace string) (*inventor
 	in.pods, in.sets = allAs[corev1.Pod](items["Pod"]), allAs[appsv1.ReplicaSet](items["ReplicaSet"])
 	in.controllerRevisions = allAs[appsv1.ControllerRevision](items["ControllerRevision"])
 	in.services, in.ingresses = allAs[corev1.Service](items["Service"]), allAs[networkingv1.Ingress](items["Ingress"])
+	in.gateways = allAs[listening](slices.Concat(items["Gateway"], items["ListenerSet"]))
+	for _, obj := range slices.Concat(items["HTTPRoute"], items["GRPCRoute"]) {
+		in.routes = append(in.routes, asRoute(&obj))
+	}
 	in.claims, in.nodes = allAs[corev1.PersistentVolumeClaim](items["PersistentVolumeClaim"]), allAs[corev1.Node](items["Node"])
 	in.autoscalers = allAs[metav1.PartialObjectMetadata](items["HorizontalPodAutoscaler"])
 	return in, nil
@@ -206,6 +217,12 @@ func (in *inventory) others() (refs []ref) {
 	}
 	for _, ingress := range in.ingresses {
 		add("Ingress", ingress)
+	}
+	for _, g := range in.gateways {
+		add(g.Kind, g)
+	}
+	for _, r := range in.routes {
+		add(r.Kind, r)
 	}
 	for _, claim := range in.claims {
 		add("PersistentVolumeClaim", claim)

@@ -26,7 +26,7 @@ import (
 // A Port is one that other machines can reach, unless a firewall is in the way.
 type Port = history.Port
 
-// A Certificate is that of an Ingress's Secret.
+// A Certificate is that of an Ingress's or a Gateway's Secret.
 type Certificate struct {
 	Namespace string    `json:"namespace"`
 	Secret    string    `json:"secret"`
@@ -60,6 +60,7 @@ func (in *inventory) addresses(app *Application) (all []string) {
 				all = append(all, urlsOf(ingress, svc.Name)...)
 			}
 		}
+		all = append(all, in.routeURLs(svc)...)
 		for _, port := range svc.Spec.Ports {
 			switch balanced := svc.Status.LoadBalancer.Ingress; {
 			case len(balanced) > 0:
@@ -163,7 +164,7 @@ func (in *inventory) openPorts() []Port {
 		if served && (port.Number == 80 || port.Number == 443) {
 			port.Holder = "the ingress"
 		}
-		add(corev1.Protocol(port.Protocol), port.Number, cmp.Or(port.Holder, "another program"))
+		add(corev1.Protocol(port.Protocol), port.Number, cmp.Or(port.Holder, in.gatewayOn(port.Number), "another program"))
 	}
 	ports := slices.SortedFunc(maps.Keys(holders), func(a, b Port) int {
 		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol))
@@ -174,10 +175,10 @@ func (in *inventory) openPorts() []Port {
 	return ports
 }
 
-// certificates returns those that Ingresses use, the first to expire first. It takes nothing else from their Secrets.
+// certificates returns those that Ingresses and Gateways use, the first to expire first. It takes nothing else from their Secrets.
 func (c *Client) certificates(ctx context.Context, in *inventory) (all []Certificate) {
 	asked := map[string]bool{}
-	for _, ingress := range in.ingresses {
+	for _, ingress := range in.certified() {
 		for _, t := range objects.IngressTLS(ingress) {
 			name := ingress.Namespace + "/" + t.SecretName
 			if t.SecretName == "" || asked[name] || len(asked) >= maxJudged {

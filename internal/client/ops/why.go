@@ -63,6 +63,10 @@ func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, e
 		return c.whyService(ctx, as[corev1.Service](obj))
 	case r.kind.is("networking.k8s.io", "Ingress"):
 		return c.whyIngress(ctx, as[networkingv1.Ingress](obj))
+	case r.kind.isRoute():
+		return c.whyRoute(ctx, asRoute(obj))
+	case r.kind.hasListeners():
+		return c.whyListening(ctx, as[listening](obj))
 	case r.kind.is("batch", "CronJob"):
 		return c.whyCronJob(ctx, r, as[batchv1.CronJob](obj))
 	case r.kind.is("", "PersistentVolumeClaim"):

@@ -1,4 +1,4 @@
-// Package https gives Ingresses their certificates, in ordinary TLS Secrets.
+// Package https gives Ingresses and Gateways their certificates, in ordinary TLS Secrets.
 //
 // The plan decides what to order and when, and tasks talk to the authority. An order
 // begins by writing a record for each of its hosts, which has two uses. It tells the nodes to
@@ -12,12 +12,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/objects"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -60,6 +62,9 @@ func New(cfg Config) controller.Controller {
 		Watches: []controller.Watch{
 			when(kinds.Ingresses.Resource(), always), // One that asks for nothing may still hold a host.
 			when(kinds.IngressClasses.Resource(), always),
+			when(gateway.Classes, always),
+			when(gateway.Gateways, always),
+			when(gateway.ListenerSets, always),
 			when(certManager.Resource, func(c *store.Change) bool { return c.Key == certManager }),
 			when(kinds.ConfigMaps.Resource(), func(c *store.Change) bool { return objects.IsOrderRecord(c.Key.Namespace, c.Key.Name) }),
 			controller.On(kinds.Events, func(w controller.Waker, old, event *corev1.Event) {
@@ -78,9 +83,13 @@ func New(cfg Config) controller.Controller {
 }
 
 func isWanted(state store.Reader, secret *corev1.Secret) bool {
-	for in := range kinds.Ingresses.List(state, secret.Namespace) {
+	all := slices.Collect(kinds.Ingresses.List(state, secret.Namespace))
+	for _, in := range gateway.StandIns(state) {
+		all = append(all, in)
+	}
+	for _, in := range all {
 		for _, t := range objects.AutomaticTLS(in) {
-			if t.SecretName == secret.Name {
+			if t.SecretName == secret.Name && in.Namespace == secret.Namespace {
 				return true
 			}
 		}

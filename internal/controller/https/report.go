@@ -65,20 +65,20 @@ func (p *planner) refusalOf(w *want, host string) string {
 // report keeps the latest event about each host true.
 func (p *planner) report(w *want, problems map[string]string) {
 	for _, a := range w.asks {
-		last := p.eventsIn(w.key.Namespace)[objects.HostOf{Ingress: a.ingress.UID, Host: a.host}]
+		last := p.eventsIn(w.key.Namespace)[objects.HostOf{Ingress: a.by.GetUID(), Host: a.host}]
 		warned := last != nil && last.Type == corev1.EventTypeWarning
 		var event controller.Event
 		switch problem := problems[a.host]; {
 		case problem != "":
-			event = controller.Warning(a.ingress, "CertificateFailed", "%s: %s", a.host, problem)
+			event = controller.Warning(a.by, "CertificateFailed", "%s: %s", a.host, problem)
 			p.add(controller.WakeAt(p.Now.Add(reminder)))
 		case warned && w.undecided: // The warning may be of a renewal that is still due.
 			continue
 		case w.covers(a.host) && (warned || p.isNew(w)):
-			event = controller.Normal(a.ingress, "CertificateReady", "%s: Secret %q has a certificate until %s",
+			event = controller.Normal(a.by, "CertificateReady", "%s: Secret %q has a certificate until %s",
 				a.host, w.key.Name, timestamp(w.leaf.NotAfter))
 		case warned:
-			event = controller.Normal(a.ingress, "CertificatePending", "%s: a certificate is on its way", a.host)
+			event = controller.Normal(a.by, "CertificatePending", "%s: a certificate is on its way", a.host)
 		default:
 			continue
 		}

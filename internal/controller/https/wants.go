@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"iter"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/objects"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/objects/hosts"
 	"github.com/wherry-k8s/wherry/internal/objects/lookup"
 	"github.com/wherry-k8s/wherry/internal/store"
@@ -31,16 +33,33 @@ type want struct {
 	undecided bool
 }
 
-// An ask is one host of one Ingress.
+// An ask is one host of one Ingress, Gateway or ListenerSet.
 type ask struct {
-	ingress *networkingv1.Ingress
-	host    string
+	by   kinds.Object
+	host string
+}
+
+// askers yields each object that may ask for certificates, with the Ingress that it is or that stands in for it.
+func askers(state store.Reader) iter.Seq2[kinds.Object, *networkingv1.Ingress] {
+	return func(yield func(kinds.Object, *networkingv1.Ingress) bool) {
+		for in := range kinds.Ingresses.List(state, "") {
+			if !yield(in, in) {
+				return
+			}
+		}
+		for owner, in := range gateway.StandIns(state) {
+			in.Spec.Rules = nil // A host that has no HTTPS listener needs no certificate.
+			if !yield(owner, in) {
+				return
+			}
+		}
+	}
 }
 
 // wantsIn returns the wants in the order of their first Ingresses.
 func wantsIn(state store.Reader) (wants []*want) {
 	byKey := map[store.Key]*want{}
-	for in := range kinds.Ingresses.List(state, "") {
+	for asker, in := range askers(state) {
 		entries := objects.AutomaticTLS(in)
 		if len(entries) == 0 || !isOurs(state, in) {
 			continue
@@ -56,7 +75,7 @@ func wantsIn(state store.Reader) (wants []*want) {
 			w.hosts = append(w.hosts, t.Hosts...)
 			w.addressed = w.addressed || len(in.Status.LoadBalancer.Ingress) > 0
 			for _, host := range t.Hosts {
-				w.asks = append(w.asks, ask{in, host})
+				w.asks = append(w.asks, ask{asker, host})
 			}
 		}
 	}
@@ -104,7 +123,7 @@ func (h holder) before(other holder) bool {
 
 // holdersIn counts Ingresses of every class, since a key is good for a host whoever serves that.
 func holdersIn(state store.Reader) holders {
-	all := slices.SortedStableFunc(kinds.Ingresses.List(state, ""), func(a, b *networkingv1.Ingress) int {
+	all := slices.SortedStableFunc(slices.Values(gateway.Claimants(state)), func(a, b *networkingv1.Ingress) int {
 		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
 	})
 	h := holders{}

@@ -2,6 +2,7 @@
 package ingress
 
 import (
+	"cmp"
 	"crypto/tls"
 	"maps"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/objects/annotations"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/objects/hosts"
 	"github.com/wherry-k8s/wherry/internal/objects/lookup"
 	"github.com/wherry-k8s/wherry/internal/store"
@@ -53,6 +55,7 @@ func New() controller.Controller {
 					w.Add(keyOf(metav1.NamespaceAll))
 				}
 			}},
+			{Resource: gateway.Gateways, Wake: func(w controller.Waker, _ *store.Change) { w.Add(keyOf(metav1.NamespaceAll)) }},
 			{Resource: kinds.Services.Resource(), Wake: wakeNamespace},
 			{Resource: kinds.Secrets.Resource(), Wake: wakeNamespace},
 		},
@@ -149,18 +152,20 @@ func warnOfCertificates(state controller.State, in *networkingv1.Ingress) (warni
 
 // warnOfHosts tells the first Ingress on each host of the other namespaces there, and those that are shut out that they are.
 func warnOfHosts(state controller.State) (warnings []controller.Action) {
-	survey := hosts.New(kinds.Ingresses.List(state, ""), slices.Collect(kinds.IngressClasses.List(state, "")))
+	survey := hosts.New(slices.Values(gateway.Claimants(state)), slices.Collect(kinds.IngressClasses.List(state, "")))
 	for _, host := range survey.Hosts() {
 		claims, named := survey.Claims(host), 0
 		for _, c := range claims {
 			switch holder := survey.ShutOut(c.Ingress, host); {
+			case holder != nil && gateway.StandsFor(c.Ingress) != "", holder == nil && gateway.StandsFor(claims[0].Ingress) != "":
+				// A Gateway has its status for this.
 			case holder != nil && c.Host == host:
 				warnings = append(warnings, controller.Warning(c.Ingress, "HostRefused", "Not served: %s", holder.Exclusion(host)))
 			case holder == nil && c.Namespace != claims[0].Namespace && named < maxRivals && (c.Host == host || claims[0].Host == host):
 				named++
 				warnings = append(warnings, controller.Warning(claims[0].Ingress, "HostShared",
-					"Ingress %s/%s also has host %s. To keep other namespaces from it, annotate this Ingress with %s=true",
-					c.Namespace, c.Name, host, names.ExclusiveHost))
+					"%s %s/%s also has host %s. To keep other namespaces from it, annotate this Ingress with %s=true",
+					cmp.Or(gateway.StandsFor(c.Ingress), "Ingress"), c.Namespace, c.Name, host, names.ExclusiveHost))
 			}
 		}
 	}

@@ -42,7 +42,7 @@ func New() controller.Controller {
 				}
 			}),
 			controller.On(kinds.Nodes, func(w controller.Waker, old, node *corev1.Node) {
-				if addressOf(old) != addressOf(node) {
+				if AddressOf(old) != AddressOf(node) {
 					w.Add(all)
 				}
 			}),
@@ -75,8 +75,8 @@ func directPorts(svc *corev1.Service) (ports []lookup.Port) {
 	return ports
 }
 
-// addressOf returns where outside clients reach a Ready node, or "".
-func addressOf(node *corev1.Node) string {
+// AddressOf returns where outside clients reach a Ready node, or "".
+func AddressOf(node *corev1.Node) string {
 	if node == nil || !objects.NodeReady(node) {
 		return ""
 	}
@@ -91,18 +91,23 @@ func addressOf(node *corev1.Node) string {
 	return ""
 }
 
-// Plan publishes the addresses. With no Ready node it leaves every status as it
-// is, so that a restart takes no address away.
-func Plan(state controller.State, _ store.Key) []controller.Action {
-	var addresses []string
+// Addresses returns those of the first Ready nodes.
+func Addresses(state store.Reader) (addresses []string) {
 	for node := range kinds.Nodes.List(state, "") {
-		if a := addressOf(node); a != "" && !slices.Contains(addresses, a) {
+		if a := AddressOf(node); a != "" && !slices.Contains(addresses, a) {
 			addresses = append(addresses, a)
 			if len(addresses) == maxAddresses {
 				break
 			}
 		}
 	}
+	return addresses
+}
+
+// Plan publishes the addresses. With no Ready node it leaves every status as it
+// is, so that a restart takes no address away.
+func Plan(state controller.State, _ store.Key) []controller.Action {
+	addresses := Addresses(state)
 	if len(addresses) == 0 {
 		return nil
 	}

@@ -1,4 +1,4 @@
-// Package compile turns a cluster's Ingresses and Services into the edge's table.
+// Package compile turns a cluster's Ingresses, Gateways and Services into the edge's table.
 package compile
 
 import (
@@ -12,15 +12,16 @@ import (
 	"github.com/wherry-k8s/wherry/internal/edge/table"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/objects"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
 // Resources returns those whose changes a Compiler must be given.
 func Resources() []string {
-	return []string{
+	return append([]string{
 		kinds.Ingresses.Resource(), kinds.IngressClasses.Resource(), kinds.Secrets.Resource(), kinds.ConfigMaps.Resource(),
 		kinds.Services.Resource(), kinds.EndpointSlices.Resource(), kinds.Namespaces.Resource(),
-	}
+	}, gateway.Resources()...)
 }
 
 // Compiler follows a store's states. It is not safe for concurrent use.
@@ -35,10 +36,8 @@ func New(state *store.Snapshot, log *slog.Logger) *Compiler {
 	return &Compiler{log: log, state: state, routes: compileRoutes(state, &routes{}, log)}
 }
 
-// Ports says whether there is anything to serve over HTTP, and over HTTPS.
-func (c *Compiler) Ports() (http, https bool) {
-	return len(c.routes.ingresses) > 0, len(c.routes.certificates) > 0
-}
+// Entrances returns the ports on which there is anything to serve. The map must not be edited.
+func (c *Compiler) Entrances() map[table.Entrance]bool { return c.routes.entrances }
 
 // Whole returns the table of the current state.
 func (c *Compiler) Whole() *table.Update {
@@ -98,7 +97,7 @@ func (r *routes) dependOn(c *store.Change) bool {
 	case *corev1.ConfigMap:
 		return objects.IsOrderRecord(c.Key.Namespace, c.Key.Name)
 	}
-	return r.read[c.Key]
+	return r.read[c.Key] || c.Key.Resource == gateway.Gateways || r.gateways && gateway.DependsOn(c)
 }
 
 func newUpdate() *table.Update {
@@ -107,11 +106,11 @@ func newUpdate() *table.Update {
 	}
 }
 
-// routesSince returns the hosts, certificates, filters and backends in which the current routes differ from old.
+// routesSince returns the hosts, sites, certificates, filters and backends in which the current routes differ from old.
 func (c *Compiler) routesSince(old *routes) *table.Update {
 	u := newUpdate()
 	u.Hosts, u.Certificates = difference(old.hosts, c.routes.hosts), difference(old.certificates, c.routes.certificates)
-	u.Filters = difference(old.filters, c.routes.filters)
+	u.Sites, u.Filters = difference(old.sites, c.routes.sites), difference(old.filters, c.routes.filters)
 	for service, backends := range old.backends {
 		for key := range backends {
 			if _, kept := c.routes.backends[service][key]; !kept {
@@ -129,8 +128,8 @@ func (c *Compiler) routesSince(old *routes) *table.Update {
 	return u
 }
 
-func difference[T any](from, to map[string]*T) map[string]*T {
-	changed := map[string]*T{}
+func difference[K comparable, T any](from, to map[K]*T) map[K]*T {
+	changed := map[K]*T{}
 	for key := range from {
 		if to[key] == nil {
 			changed[key] = nil

@@ -22,7 +22,7 @@ type ingress struct {
 	*networkingv1.Ingress
 	*annotations.Settings
 	secret *corev1.Secret
-	// set is its filters in full, and key is theirs in the table. Both are empty if there are none.
+	// set is its filters in full, and key is theirs in the table. That is empty if there are none.
 	set *filters.Set
 	key string
 }
@@ -65,11 +65,16 @@ func complete(s *annotations.Settings, secret *corev1.Secret, authBackend string
 		set.External = new(*set.External)
 		set.External.Backend = authBackend
 	}
+	return set, keyOf(set)
+}
+
+// keyOf returns a digest of some filters, which is empty if they do nothing.
+func keyOf(set *filters.Set) string {
 	text, _ := json.Marshal(set) // It is plain data.
 	if string(text) == "{}" {
-		return nil, ""
+		return ""
 	}
-	return set, fmt.Sprintf("%.16x", sha256.Sum256(text))
+	return fmt.Sprintf("%.16x", sha256.Sum256(text))
 }
 
 // requiresHTTPS reports whether an Ingress's annotations redirect HTTP on one of its hosts.

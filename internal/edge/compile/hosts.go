@@ -2,7 +2,6 @@ package compile
 
 import (
 	"net/http"
-	"slices"
 	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -15,14 +14,6 @@ import (
 	"github.com/wherry-k8s/wherry/internal/objects/hosts"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
-
-// surveyExclusive is empty unless some host is exclusive.
-func surveyExclusive(state *store.Snapshot, all []*networkingv1.Ingress) *hosts.Survey {
-	if !slices.ContainsFunc(all, hosts.Exclusive) {
-		all = nil
-	}
-	return hosts.New(slices.Values(all), slices.Collect(kinds.IngressClasses.List(state, "")))
-}
 
 // addTwins redirects the twin of each of an Ingress's hosts, with or without "www.", unless that has routes of its own.
 func (r *routes) addTwins(in *ingress, survey *hosts.Survey) {

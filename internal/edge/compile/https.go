@@ -18,6 +18,7 @@ import (
 func (r *routes) addChallenges(state *store.Snapshot) {
 	for record := range lookup.Challenges(state) {
 		r.host(record.Data[objects.OrderHost]).Thumbprint = record.Data[objects.OrderThumbprint]
+		r.entrances[table.Entrance{Port: table.HTTPPort}] = true // A Gateway may have no listener there.
 	}
 }
 

@@ -15,22 +15,26 @@ import (
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/objects/annotations"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/objects/hosts"
 	"github.com/wherry-k8s/wherry/internal/objects/lookup"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// routes is what the Ingresses of one state ask for. Where two ask for the same thing,
-// the older has it. It does not depend on Services or their endpoints.
+// routes is what the Ingresses and Gateways of one state ask for. Where two ask for
+// the same thing, the older has it. It does not depend on endpoints.
 type routes struct {
 	hosts        map[string]*table.Host
+	sites        map[table.Place]*table.Site
+	entrances    map[table.Entrance]bool
 	certificates map[string]*table.Certificate
 	filters      map[string]*filters.Set
 	backends     map[store.Key]map[string]backend // by Service, and then by their keys in the table
 
+	gateways   bool // there are some
 	ingresses  map[*networkingv1.Ingress]*ingress
 	certifiers map[string]*networkingv1.Ingress      // the one that gave each host its certificate
-	read       map[store.Key]bool                    // the Secrets looked for
+	read       map[store.Key]bool                    // the Secrets looked for, and the Services of Gateways and their routes
 	parsed     map[*corev1.Secret]*table.Certificate // nil for a Secret that holds none
 }
 
@@ -44,6 +48,8 @@ func compileRoutes(state *store.Snapshot, old *routes, log *slog.Logger) *routes
 	slices.SortStableFunc(served, func(a, b *networkingv1.Ingress) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	r := &routes{
 		hosts:        map[string]*table.Host{},
+		sites:        map[table.Place]*table.Site{},
+		entrances:    map[table.Entrance]bool{},
 		certificates: map[string]*table.Certificate{},
 		filters:      map[string]*filters.Set{},
 		backends:     map[store.Key]map[string]backend{},
@@ -52,7 +58,7 @@ func compileRoutes(state *store.Snapshot, old *routes, log *slog.Logger) *routes
 		read:         map[store.Key]bool{},
 		parsed:       map[*corev1.Secret]*table.Certificate{},
 	}
-	survey := surveyExclusive(state, served)
+	survey := gateway.SurveyExclusive(state)
 	var all []*ingress
 	for _, in := range served {
 		all = append(all, r.readIngress(state, in, old))
@@ -82,6 +88,13 @@ func compileRoutes(state *store.Snapshot, old *routes, log *slog.Logger) *routes
 		r.addRoute(all[i], survey, *all[i].Default)
 	}
 	r.sealHosts(state, survey)
+	if len(r.ingresses) > 0 {
+		r.entrances[table.Entrance{Port: table.HTTPPort}] = true
+	}
+	if len(r.certificates) > 0 {
+		r.entrances[table.Entrance{Port: table.HTTPSPort, TLS: true}] = true
+	}
+	r.addGateways(state, old, log)
 	return r
 }
 

@@ -159,11 +159,15 @@ func (e *edge) greet(agent *link) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	g := &greeting{Executable: e.executable, Retiring: e.retiring}
-	var sockets []int
+	var sockets, others []int
 	for r, l := range e.listeners {
-		g.Sockets, sockets = append(g.Sockets, r), append(sockets, l.socket)
+		if strings.Contains(string(r), ":") {
+			g.OtherPorts, others = append(g.OtherPorts, r), append(others, l.socket)
+		} else {
+			g.Sockets, sockets = append(g.Sockets, r), append(sockets, l.socket)
+		}
 	}
-	return agent.send(reply{Greeting: g}, sockets...)
+	return agent.send(reply{Greeting: g}, append(sockets, others...)...)
 }
 
 func (e *edge) obey(ctx context.Context, agent *link, req *request) error {
@@ -258,7 +262,8 @@ func (e *edge) serverLocked(r role, socket int) (func(context.Context) error, er
 	if r == roleDNSTCP {
 		return func(ctx context.Context) error { return dns.New(names).ServeTCP(ctx, l) }, err
 	}
-	return func(ctx context.Context) error { return e.proxy.Serve(ctx, l, r == roleHTTPS) }, err
+	entrance, _ := r.entrance()
+	return func(ctx context.Context) error { return e.proxy.Serve(ctx, l, entrance) }, err
 }
 
 // retireLocked has the process end once its clients have gone, or their time is up.

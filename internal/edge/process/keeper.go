@@ -42,7 +42,7 @@ type Config struct {
 }
 
 // Keeper is the agent's side. It keeps an edge running, with the table up to date,
-// for as long as the node has a pod or the cluster has an Ingress.
+// for as long as the node has a pod or the cluster has an Ingress or a Gateway.
 type Keeper struct {
 	cfg            Config
 	executable     fileID

@@ -126,7 +126,7 @@ func (p *peer) awaitGreeting() (map[role]int, error) {
 		return nil, fmt.Errorf("the edge did not answer: %w", err)
 	}
 	p.greeting = *first.Greeting
-	return p.link.take(p.greeting.Sockets)
+	return p.link.take(slices.Concat(p.greeting.Sockets, p.greeting.OtherPorts))
 }
 
 // listen hands out the edge's replies until the connection ends.

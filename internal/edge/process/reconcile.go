@@ -28,9 +28,9 @@ const (
 // reconcile brings the sockets and the edges in line with the table. It returns when to try again, or zero.
 func (k *Keeper) reconcile(ctx context.Context, update *table.Update) (retry time.Duration) {
 	k.buryEnded()
-	http, https := k.compiler.Ports()
-	needed := http || k.hasPods
-	socketsChanged := k.setSockets(http, https)
+	entrances := k.compiler.Entrances()
+	needed := len(entrances) > 0 || k.hasPods
+	socketsChanged := k.setSockets(entrances)
 	if len(k.blocked) > 0 {
 		retry = listenRetry
 	}
@@ -92,31 +92,32 @@ func (k *Keeper) crashReport() string {
 }
 
 // setSockets opens the ports that are wanted and closes the others, and reports whether that changed any.
-func (k *Keeper) setSockets(http, https bool) (changed bool) {
-	for _, port := range []struct {
-		role    role
-		address netip.AddrPort
-		wanted  bool
-	}{
-		{roleHTTP, netip.AddrPortFrom(netip.Addr{}, 80), http},
-		{roleHTTPS, netip.AddrPortFrom(netip.Addr{}, 443), https},
-		{roleDNSUDP, k.dnsUDP, true},
-		{roleDNSTCP, k.dnsTCP, true},
-	} {
-		wasOpen, wasBlocked := k.sockets.has(port.role), k.blocked[port.role]
-		delete(k.blocked, port.role)
-		if !port.wanted {
-			k.sockets.close(port.role)
-		} else if !wasOpen {
-			err := k.sockets.open(port.role, port.address)
-			if err != nil {
-				k.blocked[port.role] = true
-			}
-			if err != nil && !wasBlocked {
-				k.cfg.Log.Error("the edge cannot listen, and will as soon as the port is free", "error", err)
-			}
+func (k *Keeper) setSockets(entrances map[table.Entrance]bool) (changed bool) {
+	wanted := map[role]netip.AddrPort{roleDNSUDP: k.dnsUDP, roleDNSTCP: k.dnsTCP}
+	for e := range entrances {
+		wanted[roleOf(e)] = netip.AddrPortFrom(netip.Addr{}, e.Port)
+	}
+	for r := range k.sockets {
+		if _, kept := wanted[r]; !kept {
+			k.sockets.close(r)
+			changed = true
 		}
-		changed = changed || wasOpen != k.sockets.has(port.role)
+	}
+	wasBlocked := k.blocked
+	k.blocked = map[role]bool{}
+	for r, address := range wanted {
+		if k.sockets.has(r) {
+			continue
+		}
+		err := k.sockets.open(r, address)
+		if err == nil {
+			changed = true
+			continue
+		}
+		k.blocked[r] = true
+		if !wasBlocked[r] {
+			k.cfg.Log.Error("the edge cannot listen, and will as soon as the port is free", "error", err)
+		}
 	}
 	return changed
 }

@@ -20,6 +20,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -51,6 +53,31 @@ const (
 
 	maxSockets = 250 // the kernel passes few more in one message
 )
+
+// roleOf returns the role of an entrance's socket. Those of other ports than 80 and 443 are like "https:8443".
+func roleOf(e table.Entrance) role {
+	r := roleHTTP
+	if e.TLS {
+		r = roleHTTPS
+	}
+	if usual, _ := r.entrance(); usual != e {
+		r += role(fmt.Sprint(":", e.Port))
+	}
+	return r
+}
+
+// entrance reverses roleOf. It reports false for the roles of DNS.
+func (r role) entrance() (e table.Entrance, ok bool) {
+	scheme, port, _ := strings.Cut(string(r), ":")
+	e = table.Entrance{Port: table.HTTPPort}
+	if role(scheme) == roleHTTPS {
+		e = table.Entrance{Port: table.HTTPSPort, TLS: true}
+	}
+	if number, err := strconv.ParseUint(port, 10, 16); err == nil {
+		e.Port = uint16(number)
+	}
+	return e, role(scheme) == roleHTTP || e.TLS
+}
 
 // A request goes from an agent to an edge, which carries out its fields in order, and then replies with its ID.
 type request struct {
@@ -92,8 +119,10 @@ type reply struct {
 type greeting struct {
 	Executable fileID
 	Retiring   bool
-	// Sockets come with the message.
-	Sockets []role
+	// Sockets come with the message, and then OtherPorts. An agent that knows no ports but
+	// 80 and 443 must not take those, since its edge would serve every host on them.
+	Sockets    []role
+	OtherPorts []role `json:",omitempty"`
 }
 
 // A fileID tells a file or a socket from every other that is open.

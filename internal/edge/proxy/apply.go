@@ -3,6 +3,7 @@ package proxy
 import (
 	"crypto/tls"
 	"maps"
+	"net/netip"
 	"reflect"
 
 	"github.com/wherry-k8s/wherry/internal/base/traffic"
@@ -14,6 +15,7 @@ import (
 func (s *Server) Apply(u *table.Update) {
 	if u.Whole {
 		u.Hosts = table.Complete(u.Hosts, s.hosts)
+		u.Sites = table.Complete(u.Sites, s.sites)
 		u.Backends = table.Complete(u.Backends, s.backends)
 		u.Certificates = table.Complete(u.Certificates, s.certificates)
 		u.Filters = table.Complete(u.Filters, s.chains)
@@ -33,16 +35,30 @@ func (s *Server) Apply(u *table.Update) {
 	s.mu.Unlock()
 
 	hosts, certificates := s.prepareHosts(u.Hosts), parseCertificates(u.Certificates)
+	sites := map[table.Place]*ruleSet{}
+	for place, from := range u.Sites {
+		if sites[place] = nil; from != nil {
+			sites[place] = s.newSite(place, from)
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	table.Change(s.hosts, hosts)
 	table.Change(s.certificates, certificates)
+	if len(sites) > 0 {
+		table.Change(s.sites, sites)
+		s.addresses = map[netip.Addr]bool{}
+		for place := range s.sites {
+			s.addresses[place.At.Addr()] = true
+		}
+		s.hasSites.Store(len(s.sites) > 0)
+	}
 	for key, b := range u.Backends {
 		if b == nil {
 			s.removeBackendLocked(key)
 		}
 	}
-	if len(hosts) > 0 {
+	if len(hosts)+len(sites) > 0 {
 		s.keepCountsLocked()
 	}
 }
@@ -86,6 +102,11 @@ func (s *Server) keepCountsLocked() {
 			if owner := h.Routes[i].Owner; s.counts[owner] != nil {
 				routed[owner] = true
 			}
+		}
+	}
+	for _, site := range s.sites {
+		for i := range site.Rules {
+			routed[site.Rules[i].Owner] = true
 		}
 	}
 	maps.DeleteFunc(s.counts, func(owner table.Owner, _ *traffic.Counts) bool { return !routed[owner] })

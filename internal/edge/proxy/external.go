@@ -131,12 +131,9 @@ func (s *Server) ask(ctx context.Context, x *exchange, r *route, auth *filters.E
 		}
 	}
 	defer sub.end()
-	for _, pass := range sub.route.filters {
-		if !pass(sub) {
-			return answer, nil
-		}
+	if sub.passFilters() {
+		s.forward(sub)
 	}
-	s.forward(sub)
 	return answer, nil
 }
 
@@ -165,3 +162,4 @@ func (h *head) Header() http.Header       { return h.header }
 func (h *head) WriteHeader(status int)    { h.status = status }
 func (*head) Write(p []byte) (int, error) { return len(p), nil }
 func (*head) Flush()                      {}
+func (*head) EnableFullDuplex() error     { return nil }

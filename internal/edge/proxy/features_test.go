@@ -204,7 +204,7 @@ func TestAClosedPortAnswersWhatItsConnectionsStillAsk(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	served := make(chan error)
-	go func() { served <- s.Serve(ctx, l, false) }()
+	go func() { served <- s.Serve(ctx, l, table.Entrance{Port: table.HTTPPort}) }()
 	client := dial(t, l.Addr().String())
 	ask := func() string {
 		fmt.Fprint(client, "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n")

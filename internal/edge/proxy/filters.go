@@ -50,6 +50,9 @@ func (s *Server) newChain(set *filters.Set) *chain {
 			return true
 		})
 	}
+	for _, step := range set.Steps {
+		c.steps = append(c.steps, func(x *exchange) bool { return s.take(x, step) })
+	}
 	return c
 }
 

@@ -308,8 +308,7 @@ func TestAnExclusiveHostServesNoNewcomer(t *testing.T) {
 	class := &networkingv1.IngressClass{ObjectMeta: s.meta("/later"), Spec: networkingv1.IngressClassSpec{Controller: "wherry/ingress"}}
 	s.Put(unserved, class)
 	certified := func() bool {
-		c, err := s.proxy.certificate(&tls.ClientHelloInfo{ServerName: "a.test"})
-		return c != nil && err == nil
+		return s.proxy.certificate(&tls.ClientHelloInfo{ServerName: "a.test"}, 443) != nil
 	}
 	taken := []string{"a.test/app/login", "a.test/app/x", "a.test/login", "a.test/any", "a.test/class"}
 	for _, request := range taken {

@@ -51,7 +51,7 @@ func (l *limits) admit(x *exchange, asked *filters.Limits) bool {
 		x.refuse(http.StatusServiceUnavailable)
 		return false
 	}
-	x.onEnd = func() { l.leave(v) }
+	x.onEnd = append(x.onEnd, func() { l.leave(v) })
 	return true
 }
 
@@ -95,7 +95,7 @@ func (l *limits) leave(v visitor) {
 
 // end releases what the filters hold for a request.
 func (x *exchange) end() {
-	if x.onEnd != nil {
-		x.onEnd()
+	for _, end := range x.onEnd {
+		end()
 	}
 }

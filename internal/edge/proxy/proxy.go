@@ -7,9 +7,11 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"time"
 
 	"github.com/wherry-k8s/wherry/internal/base/conns"
+	"github.com/wherry-k8s/wherry/internal/edge/table"
 )
 
 const (
@@ -25,17 +27,19 @@ const (
 type exchange struct {
 	w http.ResponseWriter
 	// req's headers are those that the pod will get, and filters edit them in place.
-	req  *http.Request
-	port context.Context // ends when the listener that the request came by is closed
+	req      *http.Request
+	port     context.Context // ends when the listener that the request came by is closed
+	entrance table.Entrance
 
-	path   requestPath
-	query  string
-	client netip.Addr
-	secure bool // the client used TLS, to the edge or to a trusted proxy
-	route  *route
+	path       requestPath
+	query      string
+	parameters url.Values // nil until a rule asks for one
+	client     netip.Addr
+	secure     bool // the client used TLS, to the edge or to a trusted proxy
+	route      *route
 	// onAnswer edits the headers of the final answer, whether a pod's or the proxy's own.
 	onAnswer []func(http.Header)
-	onEnd    func()
+	onEnd    []func()
 	// podTokens name the pods that the client would rather have.
 	podTokens []string
 	// asking marks the edge's own request to an authentication server.
@@ -68,18 +72,24 @@ func (s *Server) serve(x *exchange) {
 		return
 	}
 	var refusal int
-	if x.route, refusal = s.find(req.Host, x.path); x.route == nil {
+	if x.route, refusal = s.route(x); x.route == nil {
 		x.refuse(refusal)
 		return
 	}
 	defer x.end()
+	if x.admitted = x.passFilters(); x.admitted {
+		s.forward(x)
+	}
+}
+
+// passFilters reports false if one of the route's has answered the request.
+func (x *exchange) passFilters() bool {
 	for _, pass := range x.route.filters {
 		if !pass(x) {
-			return
+			return false
 		}
 	}
-	x.admitted = true
-	s.forward(x)
+	return true
 }
 
 // forward offers the request to pods until one takes it.

@@ -110,28 +110,54 @@ func (h *host) admits(r *route) bool {
 	return h == nil || h.Exclusive == nil || h.Exclusive.Namespace == r.Owner.Namespace || slices.Contains(h.Exclusive.Others, r.Owner)
 }
 
-// find returns a request's route, or else the status to answer with.
-func (s *Server) find(hostHeader string, path requestPath) (*route, int) {
-	var hosts [3]*host
-	s.mu.Lock()
-	for i, name := range hostPatterns(hostHeader) {
+// A hostSet has the hosts of a name's hostPatterns, any of which may be nil.
+type hostSet [3]*host
+
+func (s *Server) hostsLocked(patterns [3]string) (hosts hostSet) {
+	for i, name := range patterns {
 		hosts[i] = s.hosts[name]
 	}
-	s.mu.Unlock()
-	best := func(path string) *route {
-		for i, h := range hosts {
-			if h == nil {
-				continue
-			}
-			if r := h.find(path); r != nil {
-				if slices.ContainsFunc(hosts[:i], func(narrower *host) bool { return !narrower.admits(r) }) {
-					return nil
-				}
-				return r
-			}
+	return hosts
+}
+
+// find returns the route for a path, or nil, and the index of its host.
+func (hosts *hostSet) find(path string) (_ *route, breadth int) {
+	for i, h := range hosts {
+		if h == nil {
+			continue
 		}
-		return nil
+		if r := h.find(path); r != nil {
+			if slices.ContainsFunc(hosts[:i], func(narrower *host) bool { return !narrower.admits(r) }) {
+				return nil, 0
+			}
+			return r, i
+		}
 	}
+	return nil, 0
+}
+
+// route returns a request's route, or else the status to answer with.
+func (s *Server) route(x *exchange) (*route, int) {
+	if s.hasSites.Load() || !servesHosts(table.OnNodes(x.entrance.Port)) {
+		return s.findAmongSites(x)
+	}
+	return s.find(x.req.Host, x.path)
+}
+
+// find is route for the hosts alone.
+func (s *Server) find(hostHeader string, path requestPath) (*route, int) {
+	patterns := hostPatterns(hostHeader)
+	s.mu.Lock()
+	hosts := s.hostsLocked(patterns)
+	s.mu.Unlock()
+	return agreed(path, func(path string) *route {
+		r, _ := hosts.find(path)
+		return r
+	})
+}
+
+// agreed returns the route that is best however a pod may read the path.
+func agreed(path requestPath, best func(path string) *route) (*route, int) {
 	switch r := best(path.decoded); {
 	case path.resolved != path.decoded && best(path.resolved) != r:
 		return nil, http.StatusBadRequest

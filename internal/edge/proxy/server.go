@@ -34,13 +34,15 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Server serves a table's hosts.
+// Server serves a table's hosts and sites.
 type Server struct {
 	log         *slog.Logger
 	budget      *conns.Budget // of all listeners
 	accessLog   accessLog
 	compressors chan struct{} // a place for each answer being compressed
+	mirrors     chan struct{} // and for each copy of a request
 	news        chan struct{} // a report is due
+	hasSites    atomic.Bool
 	trusted     atomic.Pointer[[]netip.Prefix]
 
 	chains    map[string]*chain // Only Apply uses it.
@@ -52,6 +54,8 @@ type Server struct {
 	// Only Apply writes the maps, so it alone may read them without the lock.
 	mu           sync.Mutex
 	hosts        map[string]*host
+	sites        map[table.Place]*ruleSet
+	addresses    map[netip.Addr]bool // those of the sites
 	certificates map[string]*tls.Certificate
 	backends     map[string]*backend
 	upstreams    map[endpoint]*upstream // those that are routed to or still have requests
@@ -71,6 +75,8 @@ func New(cfg Config) *Server {
 	s := &Server{
 		log:          cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)),
 		compressors:  make(chan struct{}, max(conns.Size()/(4*compressorCost), 1)),
+		mirrors:      make(chan struct{}, maxMirrors),
+		sites:        map[table.Place]*ruleSet{},
 		chains:       map[string]*chain{},
 		limits:       newLimits(),
 		passwords:    newPasswords(),
@@ -93,20 +99,26 @@ func New(cfg Config) *Server {
 	return s
 }
 
-// Serve accepts connections from l, with TLS if secure, until ctx ends or l fails. Each
+// Serve accepts the connections of an entrance from l, until ctx ends or l fails. Each
 // connection that is open then is closed after its next answer, or once it has been idle for too long.
-func (s *Server) Serve(ctx context.Context, l net.Listener, secure bool) error {
+func (s *Server) Serve(ctx context.Context, l net.Listener, entrance table.Entrance) error {
 	srv := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-			s.serve(&exchange{w: w, req: req, port: ctx})
+			s.serve(&exchange{w: w, req: req, port: ctx, entrance: entrance})
 		}),
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    64 << 10,
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
-	if secure {
-		srv.TLSConfig = &tls.Config{GetCertificate: s.certificate, MinVersion: tls.VersionTLS12}
+	if entrance.TLS {
+		srv.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return s.certificate(hello, entrance.Port), nil // With none, the client is told that the name is not recognised.
+		}}
+	} else {
+		srv.Protocols = new(http.Protocols)
+		srv.Protocols.SetHTTP1(true)
+		srv.Protocols.SetUnencryptedHTTP2(true) // for gRPC
 	}
 	// Shutdown would close idle connections, and lose any request that is on its way in one.
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
@@ -116,9 +128,9 @@ func (s *Server) Serve(ctx context.Context, l net.Listener, secure bool) error {
 	return nil
 }
 
-// ServeHTTP proxies one request.
+// ServeHTTP proxies one request, as if it had come to port 80.
 func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	s.serve(&exchange{w: w, req: req, port: context.Background()})
+	s.serve(&exchange{w: w, req: req, port: context.Background(), entrance: table.Entrance{Port: table.HTTPPort}})
 }
 
 // Connections returns how many clients' connections are open.
@@ -146,15 +158,4 @@ func (s *Server) Drain(ctx context.Context, addr netip.Addr) {
 		}
 		s.quiet.Wait()
 	}
-}
-
-func (s *Server) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, name := range hostPatterns(hello.ServerName) {
-		if h := s.hosts[name]; h != nil && (h.Certificate != "" || h.Exclusive != nil) {
-			return s.certificates[h.Certificate], nil
-		}
-	}
-	return nil, nil // the client is told that the name is not recognised
 }

@@ -18,7 +18,9 @@ type Update struct {
 	Whole bool `json:",omitempty"`
 
 	// Hosts are keyed as written, wildcards too. The empty key stands for any host.
-	Hosts        map[string]*Host        `json:",omitempty"`
+	Hosts map[string]*Host `json:",omitempty"`
+	// Sites are apart from Hosts, so that an edge that does not know their matches and ports serves none of them.
+	Sites        map[Place]*Site         `json:",omitempty"`
 	Backends     map[string]*Backend     `json:",omitempty"`
 	Certificates map[string]*Certificate `json:",omitempty"`
 	// Filters never change under one key.
@@ -31,7 +33,8 @@ type Update struct {
 
 // Empty reports whether the update changes nothing.
 func (u *Update) Empty() bool {
-	return !u.Whole && len(u.Hosts)+len(u.Backends)+len(u.Certificates)+len(u.Filters)+len(u.Services)+len(u.Namespaces) == 0
+	forProxy := len(u.Hosts) + len(u.Sites) + len(u.Backends) + len(u.Certificates) + len(u.Filters)
+	return !u.Whole && forProxy+len(u.Services)+len(u.Namespaces) == 0
 }
 
 // Host is what is served under one name.
@@ -151,9 +154,9 @@ type Member struct {
 }
 
 // Complete makes the removals of a whole update explicit in one of its maps, given the entries that there are.
-func Complete[T, Held any](changes map[string]*T, held map[string]Held) map[string]*T {
+func Complete[K comparable, T, Held any](changes map[K]*T, held map[K]Held) map[K]*T {
 	if changes == nil {
-		changes = map[string]*T{}
+		changes = map[K]*T{}
 	}
 	for key := range held {
 		if _, mentioned := changes[key]; !mentioned {
@@ -164,7 +167,7 @@ func Complete[T, Held any](changes map[string]*T, held map[string]Held) map[stri
 }
 
 // Change applies one of an update's maps to the entries that there are.
-func Change[T any](held, changes map[string]*T) {
+func Change[K comparable, T any](held, changes map[K]*T) {
 	for key, value := range changes {
 		if value == nil {
 			delete(held, key)

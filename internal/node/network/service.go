@@ -146,6 +146,10 @@ func (c *Config) serviceRules(svc *corev1.Service, sets []*discoveryv1.EndpointS
 			internal = local
 			internal.setEndpoints(sets, port.Name, c.Node)
 		}
+		if svc.Labels[names.GatewayService] == "true" { // The edge listens on every address, and asks which was dialled.
+			internal = chain{name: all.name + "/edge", protocol: all.protocol}
+			internal.endpoints = []netip.AddrPort{netip.AddrPortFrom(c.gateway(), uint16(port.Port))}
+		}
 		r.expose(all.protocol, clusterIP, port.Port, r.add(internal))
 
 		if i == 0 && svc.Annotations[names.AllPorts] == "true" {

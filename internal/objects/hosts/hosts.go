@@ -75,9 +75,11 @@ type Survey struct {
 	own     map[ownClaim]*Claim
 }
 
-type ownClaim struct {
-	in   *networkingv1.Ingress
-	host string
+// An ownClaim goes by name, since the Ingress that stands in for a Gateway is made anew for each survey.
+type ownClaim struct{ kind, namespace, name, host string }
+
+func claimOf(in *networkingv1.Ingress, host string) ownClaim {
+	return ownClaim{in.Kind, in.Namespace, in.Name, host}
 }
 
 // New surveys some Ingresses. The answers about a host need all that name it, or a wildcard over it.
@@ -90,7 +92,7 @@ func New(ingresses iter.Seq[*networkingv1.Ingress], classes []*networkingv1.Ingr
 		order, served := OrderOf(in), s.servedSince(in)
 		for _, host := range objects.IngressHosts(in) {
 			c := &Claim{Ingress: in, Host: host, Place: order[host], served: served}
-			s.claims[host], s.own[ownClaim{in, host}] = append(s.claims[host], c), c
+			s.claims[host], s.own[claimOf(in, host)] = append(s.claims[host], c), c
 		}
 	}
 	for host, claims := range s.claims {
@@ -144,7 +146,7 @@ func (s *Survey) Rivals(in *networkingv1.Ingress) iter.Seq2[string, []*Claim] {
 
 // Before reports whether a claim came before an Ingress came to a host.
 func (s *Survey) Before(c *Claim, in *networkingv1.Ingress, host string) bool {
-	own := s.own[ownClaim{in, host}]
+	own := s.own[claimOf(in, host)]
 	return own == nil || compare(c, own) <= 0
 }
 
@@ -174,7 +176,7 @@ func (s *Survey) Predates(in *networkingv1.Ingress, wider string, holder *Claim)
 	if in.Generation > 1 {
 		return false
 	}
-	if c := s.own[ownClaim{in, wider}]; c != nil {
+	if c := s.own[claimOf(in, wider)]; c != nil {
 		return compare(c, holder) < 0
 	}
 	return s.servedSince(in).Before(holder.CreationTimestamp.Time)

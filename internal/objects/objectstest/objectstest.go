@@ -4,6 +4,7 @@ package objectstest
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,7 +62,10 @@ func (s Store) each(objects []store.Object, write func(*store.Tx, store.Key, sto
 }
 
 func resource(obj store.Object) string {
-	switch obj.(type) {
+	switch obj := obj.(type) {
+	case *kinds.Packed:
+		plural := strings.NewReplacer("class", "classe", "policy", "policie").Replace(strings.ToLower(obj.Kind)) + "s"
+		return plural + "." + obj.GroupVersionKind().Group
 	case *corev1.Namespace:
 		return kinds.Namespaces.Resource()
 	case *corev1.Node:

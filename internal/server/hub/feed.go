@@ -19,6 +19,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 	"github.com/wherry-k8s/wherry/internal/nodeapi/policy"
 	"github.com/wherry-k8s/wherry/internal/objects"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -162,8 +163,12 @@ func (f *feed) mayChangeUses(c *store.Change) bool {
 		return f.uses[c.Key] || c.Object().(*corev1.Secret).Data[corev1.TLSPrivateKeyKey] != nil
 	case kinds.PersistentVolumes.Resource(), kinds.Ingresses.Resource(), kinds.IngressClasses.Resource():
 		return true
+	case kinds.Namespaces.Resource(): // Its labels may admit a ListenerSet.
+		return true
+	case gateway.HTTPRoutes, gateway.GRPCRoutes:
+		return false
 	}
-	return false
+	return slices.Contains(gateway.Resources(), c.Key.Resource)
 }
 
 func (f *feed) mayChangePasswords(c *store.Change) bool {

@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/base/traffic"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
+	"github.com/wherry-k8s/wherry/internal/objects/gateway"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -49,11 +51,14 @@ func (h trafficCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// publishTraffic passes over whatever names no Ingress, so that a node cannot invent series.
+// publishTraffic passes over whatever names no Ingress or route, so that a node cannot invent series.
 func publishTraffic(out chan<- prometheus.Metric, state *store.Snapshot, node string, counts []traffic.Counts) {
 	seen := map[store.Key]bool{}
 	for _, c := range counts {
 		key := kinds.Ingresses.Key(c.Namespace, c.Name)
+		if kind, name, isRoute := strings.Cut(c.Name, "/"); isRoute {
+			key.Resource, key.Name = map[string]string{"httproute": gateway.HTTPRoutes, "grpcroute": gateway.GRPCRoutes}[kind], name
+		}
 		if seen[key] || c.Namespace+c.Name != "" && state.Get(key) == nil {
 			continue
 		}
