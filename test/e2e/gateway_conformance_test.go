@@ -7,10 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/wherry-k8s/wherry/internal/base/imagefile"
 	"github.com/wherry-k8s/wherry/test/gatewayapi"
@@ -41,10 +41,29 @@ func TestConformanceOfGatewayAPI(t *testing.T) {
 	if err := suite.Run(); err != nil {
 		t.Fatal(err)
 	}
-	text, err := os.ReadFile(report)
-	c.must("", err)
-	// Each profile has a result for its core tests, and one for the extended.
-	if results := regexp.MustCompile(`result: success`).FindAll(text, -1); *gatewayTests == "" && len(results) != 4 {
-		t.Errorf("%d of 4 results are a success", len(results))
+	if *gatewayTests == "" {
+		checkGatewayReport(t, readText(report))
+	}
+}
+
+// checkGatewayReport guards against a suite that passes by running little.
+func checkGatewayReport(t *testing.T, text string) {
+	type outcome struct {
+		Result     string
+		Statistics struct{ Passed int }
+	}
+	var report struct {
+		Profiles []struct {
+			Name           string
+			Core, Extended outcome
+		}
+	}
+	if err := yaml.Unmarshal([]byte(text), &report); err != nil || len(report.Profiles) != 2 {
+		t.Fatalf("the report has %d profiles: %v", len(report.Profiles), err)
+	}
+	for _, p := range report.Profiles {
+		if p.Core.Result != "success" || p.Extended.Result != "success" || p.Name == "GATEWAY-HTTP" && p.Extended.Statistics.Passed < 44 {
+			t.Errorf("%+v", p)
+		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -107,6 +108,15 @@ func TestGateway(t *testing.T) {
 		"reason:RefNotPermitted", "addresses:[{type:IPAddress,value:"+own+"}")
 	c.put("HTTPRoute", "name: web, namespace: team", strings.Replace(route, "name: main", "name: main, namespace: default", 1))
 	c.wantStatus(gateway.HTTPRoutes, "team", "web", "reason:NotAllowedByListeners,status:False")
+
+	t.Log("an older Gateway that is given a host joins the end of its queue")
+	c.advance(time.Minute)
+	c.apply(`{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: late, namespace: default,
+		annotations: {wherry/exclusive-host: "true"}}, spec: {rules: [{host: late.test}]}}`)
+	c.put("Gateway", "name: rival, namespace: team, annotations: {wherry/exclusive-host: 'true'}", `gatewayClassName: wherry, listeners: [
+		{name: named, port: 80, protocol: HTTP, hostname: late.test},
+		{name: https, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: other, namespace: default}]}}]`)
+	c.wantStatus(gateway.Gateways, "team", "rival", "host late.test is exclusive to namespace default")
 
 	t.Log("a node is sent a certificate only once a grant permits it")
 	other := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "other"}, Data: c.secret(ns, "app").Data}

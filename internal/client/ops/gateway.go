@@ -55,7 +55,7 @@ var gatewayRemedies = map[string]string{
 	"NoMatchingListenerHostname": "give the route a hostname that the listener's covers",
 	"RefNotPermitted":            "create a ReferenceGrant in that namespace",
 	"BackendNotFound":            "create the Service, or name one of its own ports, and not the pod's",
-	"InvalidCertificateRef":      "create it with `kubectl create secret tls`, or annotate the Gateway with " + names.TLS + "=" + names.TLSAuto,
+	"InvalidCertificateRef":      "create it with `kubectl create secret tls`, or have it issued with the annotation " + names.TLS,
 	"PortUnavailable":            "choose another port, or free that one",
 	"ProtocolConflict":           "choose another port",
 	"HostnameConflict":           "choose another hostname, or attach the routes to the listener that has this one",
@@ -83,8 +83,8 @@ func obstacleOf(prefix string, c *metav1.Condition) *Obstacle {
 
 // whyListening judges a Gateway or a ListenerSet by its status, whichever controller wrote that.
 func (c *Client) whyListening(ctx context.Context, g *listening) (string, *Obstacle, error) {
-	o := cmp.Or(c.whyListeners(ctx, g, func(gatewayv1.Listener) bool { return true }), unmet("", g.Status.Conditions, "Accepted", "Programmed"))
-	if o != nil {
+	every := func(gatewayv1.Listener) bool { return true }
+	if o := cmp.Or(c.whyListeners(ctx, g, every), unmet("", g.Status.Conditions, "Accepted", "Programmed")); o != nil {
 		return "it is not served as it asks", o, nil
 	}
 	var routes int
@@ -172,7 +172,7 @@ func (c *Client) whyNoParentStatus(ctx context.Context, parent ref) *Obstacle {
 			Remedy: "create it, or correct the name or the namespace in parentRefs",
 		}
 	}
-	o := &Obstacle{Reason: "NoController", Cause: fmt.Sprintf("no controller has taken it up for %s", parent), Remedy: gatewayRemedies["Pending"]}
+	o := &Obstacle{Reason: "NoController", Cause: "no controller has taken it up for " + parent.String(), Remedy: gatewayRemedies["Pending"]}
 	if err == nil && parent.kind.Kind == "Gateway" {
 		o.Cause += fmt.Sprintf(", whose class is %q", as[listening](obj).Spec.GatewayClassName)
 	}
@@ -182,7 +182,8 @@ func (c *Client) whyNoParentStatus(ctx context.Context, parent ref) *Obstacle {
 func sameParent(a, b gatewayv1.ParentReference) bool {
 	// Some controllers fill in the route's own namespace.
 	sameNamespace := a.Namespace == nil || b.Namespace == nil || *a.Namespace == *b.Namespace
-	return a.Name == b.Name && sameNamespace && ptr.Equal(a.Kind, b.Kind) && ptr.Equal(a.SectionName, b.SectionName) && ptr.Equal(a.Port, b.Port)
+	sameListeners := ptr.Equal(a.SectionName, b.SectionName) && ptr.Equal(a.Port, b.Port)
+	return a.Name == b.Name && ptr.Equal(a.Kind, b.Kind) && sameNamespace && sameListeners
 }
 
 func (r *route) namespaceOf(named *gatewayv1.Namespace) string {

@@ -25,8 +25,8 @@ func (r *route) leadsTo(svc *corev1.Service) (paths []string) {
 			continue
 		}
 		path := ""
-		if len(rule.Matches) > 0 && rule.Matches[0].Path != nil && ptr.Deref(rule.Matches[0].Path.Type, "") != gatewayv1.PathMatchRegularExpression {
-			path = strings.TrimSuffix(ptr.Deref(rule.Matches[0].Path.Value, ""), "/")
+		if m := rule.Matches; len(m) > 0 && m[0].Path != nil && ptr.Deref(m[0].Path.Type, "") != gatewayv1.PathMatchRegularExpression {
+			path = strings.TrimSuffix(ptr.Deref(m[0].Path.Value, ""), "/")
 		}
 		paths = append(paths, path)
 	}

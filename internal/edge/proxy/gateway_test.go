@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -15,6 +17,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/base/filters"
 	"github.com/wherry-k8s/wherry/internal/edge/table"
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/objects/objectstest"
 )
 
 // object stores one of the Gateway API, without its definition's defaults.
@@ -155,6 +158,30 @@ func TestGatewaysShareAPortWithIngresses(t *testing.T) {
 	if answer.Code != http.StatusNotFound {
 		t.Errorf("port 81 answers %d", answer.Code)
 	}
+}
+
+func TestAGatewaysPortHasTheEdgesLimits(t *testing.T) {
+	s := newGatewaySite(t)
+	s.object("Gateway", "main", "gatewayClassName: wherry, listeners: [{name: http, port: 8080, protocol: HTTP}]")
+	s.route("a", "a.test", toWeb)
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	s.must(err)
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = s.proxy.Serve(t.Context(), l, table.Entrance{Port: 8080}) })
+	t.Cleanup(serving.Wait)
+	s.front.URL = "http://" + l.Addr().String()
+	s.want("a.test/\nX-Long: "+strings.Repeat("x", 80<<10), "status 431")
+
+	var protocols http.Protocols
+	protocols.SetUnencryptedHTTP2(true)
+	s.front.Client().Transport = &http.Transport{Protocols: &protocols}
+	s.want("a.test/", "web /")
+	objectstest.Eventually(t, func() error {
+		if n := s.proxy.Connections(); n != 1 {
+			return fmt.Errorf("the budget has %d connections, want the one in HTTP/2", n)
+		}
+		return nil
+	})
 }
 
 // FuzzRelocatedPath checks that a request stays below the replacement of its prefix, however a pod reads it.

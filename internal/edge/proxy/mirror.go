@@ -43,6 +43,7 @@ func (s *Server) mirror(x *exchange, m *filters.Mirror) {
 		return
 	}
 	body := &keptBody{ReadCloser: x.req.Body, conn: conns.From(x.req.Context())}
+	x.req = new(*x.req) // net/http looks at the body of its own.
 	x.req.Body = body
 	x.onEnd = append(x.onEnd, func() {
 		if kept, whole := body.take(); whole {

@@ -71,7 +71,7 @@ func (r *ruleReader) checkBackend(to reference, number int32) *Fault {
 	case port == nil:
 		return fault(gatewayv1.RouteReasonBackendNotFound, "%s has no TCP port %d", to, number)
 	case slices.Contains([]string{"https", "kubernetes.io/wss"}, strings.ToLower(ptr.Deref(port.AppProtocol, ""))):
-		return fault(gatewayv1.RouteReasonUnsupportedProtocol, "Port %d of %s speaks %s, and a route speaks no TLS", number, to, *port.AppProtocol)
+		return fault(gatewayv1.RouteReasonUnsupportedProtocol, "Port %d of %s needs TLS, which a route does not speak to pods", number, to)
 	case r.asksForTLS(to, port.Name):
 		return fault(gatewayv1.RouteReasonUnsupportedProtocol, "A BackendTLSPolicy covers %s, and Wherry does not support those", to)
 	}
