@@ -22,8 +22,9 @@ func TestConformanceOfNetworkPolicy(t *testing.T) {
 	w := c.join(l, "worker")
 	c.must("", goBuild("0", "./agnhost"))
 	standIn := filepath.Join(scratch, "agnhost")
+	image := imagefile.Image{Name: "mfenwick100/cyclonus-worker:latest"}
 	for _, node := range []*cluster{c, w.cluster} {
-		node.loadImages(imagefile.Files{"/agnhost": standIn, "/worker": standIn}, imagefile.Image{Name: "mfenwick100/cyclonus-worker:latest"})
+		node.loadImages(imagefile.Files{"/agnhost": standIn, "/worker": standIn}, image)
 	}
 
 	cyclonus := exec.CommandContext(t.Context(), root+"/bin/cyclonus", "-include", *cyclonusTags)

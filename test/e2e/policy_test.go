@@ -95,7 +95,8 @@ func TestNetworkPolicy(t *testing.T) {
 		}
 	}
 	ways := map[string]way{
-		"web": fromPod(web, db), "web by name": fromPod(web, "db:80"), "other": fromPod(other, db), "other by name": fromPod(other, "db:80"),
+		"web": fromPod(web, db), "web by name": fromPod(web, "db:80"),
+		"other": fromPod(other, db), "other by name": fromPod(other, "db:80"),
 		"own node": from(w.machine, db), "other node": func() bool { return connects(db) },
 		"own edge": byEdge(w.address), "other edge": byEdge(l.address(1)),
 		"own node port": from(outsider, w.address+":30080"), "other node port": from(outsider, l.address(1)+":30080"),
@@ -106,6 +107,9 @@ func TestNetworkPolicy(t *testing.T) {
 	s.applyFromTheManual("db")
 	open := []string{"web", "web by name", "own node"}
 	expectWays(t, ways, open...)
+	for _, target := range []string{"pods/db:8080", "services/db:80"} {
+		s.same(s.kubectl("get", "--raw", "/api/v1/namespaces/shop/"+target+"/proxy/"), "v1 db")
+	}
 
 	t.Log("admitting the edge admits nothing else of the nodes")
 	s.applyFromTheManual("from-the-edge")

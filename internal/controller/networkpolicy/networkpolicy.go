@@ -83,8 +83,9 @@ func Plan(state controller.State, key store.Key) []controller.Action {
 	}
 	for in := range kinds.Ingresses.List(state, key.Name) {
 		if service := closedBackend(state, in); service != "" {
-			warnings = append(warnings, controller.Warning(in, "BackendIsolated", "NetworkPolicies keep the ingress from pods of Service %s: "+
-				"admit the pods of kube-system with the label k8s-app=%s", service, names.Edge))
+			warnings = append(warnings, controller.Warning(in, "BackendIsolated",
+				"NetworkPolicies keep the ingress from pods of Service %s: admit the pods of kube-system with the label k8s-app=%s",
+				service, names.Edge))
 		}
 	}
 	if len(warnings) == 0 {

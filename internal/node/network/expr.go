@@ -88,7 +88,8 @@ func portBetween(low, high uint16) fragment {
 	if low == high {
 		return portIs(low)
 	}
-	return rule(loadPort(first), fragment{&expr.Range{Op: expr.CmpOpEq, Register: first, FromData: bigEndian(low), ToData: bigEndian(high)}})
+	return rule(loadPort(first),
+		fragment{&expr.Range{Op: expr.CmpOpEq, Register: first, FromData: bigEndian(low), ToData: bigEndian(high)}})
 }
 
 // ours matches a packet whose incoming or outgoing link is one of Wherry's.

@@ -132,7 +132,7 @@ func upTo[T any](g generator, most int, one func() T) (list []T) {
 }
 
 func (g generator) labels() map[string]string {
-	return pick(g, nil, map[string]string{"k8s-app": "a"}, map[string]string{"k8s-app": "b"}, map[string]string{"k8s-app": "a", "tier": "a"})
+	return pick(g, []map[string]string{nil, {"k8s-app": "a"}, {"k8s-app": "b"}, {"k8s-app": "a", "tier": "a"}}...)
 }
 
 func (g generator) selector() *metav1.LabelSelector {

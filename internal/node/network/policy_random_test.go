@@ -179,8 +179,10 @@ func (w *world) replacePod(p *party) {
 	}
 	w.made++
 	p.pod = &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pick(w.generator, "x", "y"), Name: p.name, UID: types.UID(fmt.Sprint(w.made)), Labels: w.labels()},
-		Spec:       corev1.PodSpec{NodeName: "two", Containers: []corev1.Container{{Ports: w.namedPorts()}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: pick(w.generator, "x", "y"), Name: p.name, UID: types.UID(fmt.Sprint(w.made)), Labels: w.labels(),
+		},
+		Spec: corev1.PodSpec{NodeName: "two", Containers: []corev1.Container{{Ports: w.namedPorts()}}},
 	}
 	if p.local {
 		p.pod.Spec.NodeName = "one"

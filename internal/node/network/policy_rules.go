@@ -61,8 +61,8 @@ func (c contents) filters() bool {
 	return len(c.sets[ingressMap].elements)+len(c.sets[egressMap].elements) > 0
 }
 
-func (b policyBuilder) hook(name string, kind nftables.ChainType, at *nftables.ChainHook, priority nftables.ChainPriority, rules ...fragment) {
-	b.chains[name] = policyChain{kind: kind, hook: at, priority: &priority, rules: rules}
+func (b policyBuilder) hook(name string, kind nftables.ChainType, at *nftables.ChainHook, order nftables.ChainPriority, rules ...fragment) {
+	b.chains[name] = policyChain{kind: kind, hook: at, priority: &order, rules: rules}
 }
 
 // addSourceHook leaves the gateway's address to the edge, so that other nodes can tell that from
@@ -236,5 +236,6 @@ func (b policyBuilder) address(pod policy.Pod) (netip.Addr, bool) {
 }
 
 func fromEdge() fragment {
-	return rule(fragment{&expr.Meta{Key: expr.MetaKeyMARK, Register: first}}, bits(native(process.Mark), native(0)), equals(native(process.Mark)))
+	mark := native(process.Mark)
+	return rule(fragment{&expr.Meta{Key: expr.MetaKeyMARK, Register: first}}, bits(mark, native(0)), equals(mark))
 }

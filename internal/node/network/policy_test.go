@@ -269,8 +269,10 @@ func TestEgressToTheNode(t *testing.T) {
 
 	for _, rule := range []string{
 		`{to: [{namespaceSelector: {}}]}`,
-		`{to: [{ipBlock: {cidr: 0.0.0.0/0, except: [192.0.2.0/24, 10.0.0.0/8]}}]}, {ports: [{protocol: UDP, port: dns}, {protocol: TCP, port: 53}]}`,
-		`{to: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}, podSelector: {matchLabels: {k8s-app: kube-dns}}}],
+		`{to: [{ipBlock: {cidr: 0.0.0.0/0, except: [192.0.2.0/24, 10.0.0.0/8]}}]},
+  {ports: [{protocol: UDP, port: dns}, {protocol: TCP, port: 53}]}`,
+		`{to: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}},
+  podSelector: {matchLabels: {k8s-app: kube-dns}}}],
   ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]}`,
 	} {
 		allow(rule)

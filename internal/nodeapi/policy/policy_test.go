@@ -72,10 +72,12 @@ func TestWhichPodsArePeers(t *testing.T) {
 	ports := func(number int32) []corev1.ContainerPort {
 		return []corev1.ContainerPort{{Name: "web", Protocol: corev1.ProtocolTCP, ContainerPort: number}}
 	}
-	own.Spec.InitContainers = []corev1.Container{{Ports: ports(1)}, {Ports: ports(2), RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
+	sidecar := corev1.Container{Ports: ports(2), RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}
+	own.Spec.InitContainers = []corev1.Container{{Ports: ports(1)}, sidecar}
 	s.Put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "two"}, Spec: corev1.NodeSpec{PodCIDR: "10.244.1.0/24"}},
 		podOn("two", "far", "10.244.1.2"), podOn("two", "liar", "10.244.0.9"), podOn("gone", "orphan", "10.244.2.2"), finished, host, own)
-	if share, sources := Compile(s.Durable(), "one"), Sources(s.Durable()); share != nil || slices.Contains(sources, kinds.Pods.Resource()) {
+	sources := Sources(s.Durable())
+	if share := Compile(s.Durable(), "one"); share != nil || slices.Contains(sources, kinds.Pods.Resource()) {
 		t.Errorf("with no policy there is the share %v, which follows %v", share, sources)
 	}
 
