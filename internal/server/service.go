@@ -33,11 +33,7 @@ func keepAPIService(wanted *corev1.Service) controller.Controller {
 	key := kinds.Services.Key(metav1.NamespaceDefault, lookup.APIService)
 	return controller.Controller{
 		Name: "kubernetes-service", Required: true, User: user.APIServerUser, Manager: manager,
-		Watches: []controller.Watch{{Resource: key.Resource, Wake: func(w controller.Waker, c *store.Change) {
-			if c.Key == key {
-				w.Add(key)
-			}
-		}}},
+		Watches: []controller.Watch{controller.Only(key)},
 		Plan: func(state controller.State, _ store.Key) []controller.Action {
 			wanted := wanted.DeepCopy() // the registry keeps what it is given
 			switch stored := kinds.Services.Get(state, key.Namespace, key.Name); {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,6 +23,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/apiregistration"
+	"github.com/wherry-k8s/wherry/internal/kinds/autoscaling"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
@@ -132,8 +132,11 @@ func (d *decision) read(group, path string, selector *metav1.LabelSelector, sele
 		}
 	}
 	switch {
+	case !known && group == externalMetrics:
+		return values{}, fmt.Errorf("no external metrics API (%s) is served", group)
 	case !known:
-		return values{}, fmt.Errorf("no %s API (%s) is served", strings.Replace(strings.TrimSuffix(group, ".k8s.io"), ".", " ", 1), group)
+		return values{}, fmt.Errorf("no custom metrics API (%s) is served, and only %s and %s are built in",
+			group, autoscaling.RequestsPerSecond, autoscaling.RequestsInFlight)
 	case q.apiService == "":
 		return values{}, lacking{fmt.Errorf("the APIService of %s is not available", group)}
 	}

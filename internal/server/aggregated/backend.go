@@ -22,6 +22,7 @@ import (
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/server/proxy"
 )
 
 // backend is the way to the server of one spec of an APIService.
@@ -118,7 +119,7 @@ func (b *backend) serve(c *api.Call) (err error) {
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) {
-			err = apierrors.NewServiceUnavailable("error trying to reach service: " + failure.Error())
+			err = proxy.Unreachable(failure)
 			if errors.Is(failure, errRedirect) {
 				err = &apierrors.StatusError{ErrStatus: metav1.Status{Code: http.StatusBadGateway, Message: failure.Error()}}
 			}

@@ -32,17 +32,8 @@ const (
 	directDialTimeout = 30 * time.Second
 )
 
-// DialService connects to a TCP port of a Service, for a webhook or an aggregated API.
-// Whoever writes the Service decides where that leads, so the caller must verify a certificate.
-func (h *Hub) DialService(ctx context.Context, namespace, name string, port int32) (net.Conn, error) {
-	_, dial, err := h.ResolveService(namespace, name, port)
-	if err != nil {
-		return nil, err
-	}
-	return dial(ctx)
-}
-
-// ResolveService is the first half of DialService. It chooses an endpoint, by whose address a caller can pool connections.
+// ResolveService chooses an endpoint for a TCP port of a Service, for a webhook or an aggregated API. A caller
+// can pool connections by its address. Whoever writes the Service decides where that leads, so the caller must verify a certificate.
 func (h *Hub) ResolveService(namespace, name string, port int32) (address string, dial func(context.Context) (net.Conn, error), err error) {
 	direct := func(ctx context.Context) (net.Conn, error) {
 		return (&net.Dialer{Timeout: directDialTimeout}).DialContext(ctx, "tcp", address)
