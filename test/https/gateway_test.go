@@ -1,6 +1,7 @@
 package https_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -93,6 +94,11 @@ func TestGateway(t *testing.T) {
 	wantWhy("httproute/web", "it is attached, and has 1 backend <nil>")
 	c.wantHTTPS(app)
 	c.wantHosts("app", app)
+	status := ok(client.Status(t.Context(), ops.StatusOptions{}))
+	if len(status.Certificates) != 1 || len(status.Problems) != 1 || status.Problems[0].Kind != "Gateway" ||
+		status.Applications[0].Addresses[0] != "https://"+app {
+		t.Errorf("the status is %s", ok(json.Marshal(status)))
+	}
 
 	t.Log("its host is kept from other namespaces")
 	rival := auto("rival", "", app)
