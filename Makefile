@@ -1,4 +1,5 @@
 export CGO_ENABLED = 0
+# The tag grpcnotrace makes the binary smaller. Tests and linters have it too, so that they share what is compiled.
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(if $(SUDO),-exec 'sudo --preserve-env env PATH=$(PATH)')
@@ -23,13 +24,13 @@ test: tools runc test-operator ## Run every test. Those with real containers nee
 	go test $(AS_ROOT) -tags=invariants,grpcnotrace -vet=off -ldflags='-s -w' -count=1 -timeout=20m ./...
 
 test-operator: build ## Test examples/operator on wherrytest, and through envtest on Wherry.
-	KUBEBUILDER_ASSETS= go -C examples/operator test -vet=off -ldflags='-s -w' -count=1 -parallel 20 .
+	KUBEBUILDER_ASSETS= go -C examples/operator test -tags=grpcnotrace -vet=off -ldflags='-s -w' -count=1 -parallel 20 .
 	KUBEBUILDER_ASSETS=$$(bin/wherry envtest --dir $(CURDIR)/bin/envtest) && export KUBEBUILDER_ASSETS && \
-		go -C examples/operator test -tags=envtest -vet=off -ldflags='-s -w' -count=1 -run 'TestSite|TestEnvtest' .
+		go -C examples/operator test -tags=envtest,grpcnotrace -vet=off -ldflags='-s -w' -count=1 -run 'TestSite|TestEnvtest' .
 
 RACED := ./internal/store/... ./internal/api ./test/api ./internal/controller/... ./internal/node/agent ./internal/edge/... ./wherrytest
 race: tools runc ## Run the concurrent parts, and a rollout of real containers, under the race detector. It needs a C compiler.
-	CGO_ENABLED=1 go test -race -vet=off -ldflags='-s -w' -count=1 -timeout=20m $(RACED)
+	CGO_ENABLED=1 go test -race -tags=grpcnotrace -vet=off -ldflags='-s -w' -count=1 -timeout=20m $(RACED)
 	go test $(AS_ROOT) -tags=invariants,grpcnotrace -vet=off -ldflags='-s -w' -count=1 ./test/e2e -run BehindTheIngress -race-server
 
 test-vm: ## Test the Debian package on an emulated server of 512 MiB, in every case or those that match $CASE.
@@ -86,9 +87,9 @@ fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
 	SUDO=$(SUDO) tools/fuzz $(FUZZTIME) '$(FUZZ)' $(FUZZFLAGS)
 
 lint: bin/golangci-lint ## Vet and lint all code.
-	go vet -tags=vm,restic,browser,prometheus,extension,conformance ./...
+	go vet -tags=grpcnotrace,vm,restic,browser,prometheus,extension,conformance ./...
 	bin/golangci-lint run ./...
-	cd examples/operator && go vet -tags=envtest . && ../../bin/golangci-lint run .
+	cd examples/operator && go vet -tags=envtest,grpcnotrace . && ../../bin/golangci-lint run .
 
 tools: $(TOOLS) ## Build the programs that tests run, at the versions in tools/go.mod.
 
