@@ -9,7 +9,7 @@ import (
 
 // Raise the budget in the commit that needs it, with the measurement.
 func TestBinarySize(t *testing.T) {
-	const budget = 75 << 20
+	const budget = 68 << 20
 	file, err := os.Stat(program(t, "wherry"))
 	if err != nil {
 		t.Fatal(err)
