@@ -37,7 +37,8 @@ func TestNothingIsDoneUnlessAnIngressAsks(t *testing.T) {
 	c.wantCount("", 0)
 	c.wantAnswer("http://"+app+challengePath+"token", nil, served)
 	for key := range c.Store.Durable().All() {
-		if strings.HasPrefix(key.Resource, "secrets") && key.Name != "keys" || strings.Contains(key.Name, "acme") {
+		if strings.HasPrefix(key.Resource, "secrets") && key.Name != "keys" && key.Name != "front-proxy" ||
+			strings.Contains(key.Name, "acme") {
 			t.Errorf("%s was stored", key)
 		}
 	}

@@ -172,7 +172,9 @@ func (c *Client) whyNoParentStatus(ctx context.Context, parent ref) *Obstacle {
 			Remedy: "create it, or correct the name or the namespace in parentRefs",
 		}
 	}
-	o := &Obstacle{Reason: "NoController", Cause: "no controller has taken it up for " + parent.String(), Remedy: gatewayRemedies["Pending"]}
+	o := &Obstacle{
+		Reason: "NoController", Cause: "no controller has taken it up for " + parent.String(), Remedy: gatewayRemedies["Pending"],
+	}
 	if err == nil && parent.kind.Kind == "Gateway" {
 		o.Cause += fmt.Sprintf(", whose class is %q", as[listening](obj).Spec.GatewayClassName)
 	}

@@ -119,7 +119,9 @@ func notProgrammed(g *gateway.Gateway, addresses []gatewayv1.GatewayStatusAddres
 	case count > 0 && count == len(listeners):
 		return &gateway.Fault{Reason: string(gatewayv1.GatewayReasonInvalid), Message: cmp.Or(g.Refused, down).Message}
 	case isBehind(g) && !g.Address.IsValid():
-		return &gateway.Fault{Reason: unassigned, Message: "It needs an address of its own, and has no Service " + gateway.ServiceName(g.Name)}
+		return &gateway.Fault{
+			Reason: unassigned, Message: "It needs an address of its own, and has no Service " + gateway.ServiceName(g.Name),
+		}
 	case len(addresses) == 0:
 		return &gateway.Fault{Reason: unassigned, Message: "No node is Ready"}
 	}

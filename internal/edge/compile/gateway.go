@@ -46,7 +46,8 @@ func (r *routes) addGateways(state *store.Snapshot, old *routes, log *slog.Logge
 			var certificates []string
 			for _, secret := range l.Certificates {
 				key := secret.Namespace + "/" + secret.Name
-				r.certificates[key], certificates = r.readCertificate(state, secret.Namespace, secret.Name, old, log), append(certificates, key)
+				r.certificates[key] = r.readCertificate(state, secret.Namespace, secret.Name, old, log)
+				certificates = append(certificates, key)
 			}
 			for _, at := range addressesOf(l) {
 				site := r.site(table.Place{At: at, Host: l.Host()})
@@ -91,7 +92,8 @@ func placeRoutes(ranked map[table.Place][]rankedRule, compiled map[*gateway.Rout
 		for _, host := range attached.Hosts {
 			shadowed := l.Behind != nil && host == l.Host() && at.Addr().IsUnspecified()
 			taken := slices.ContainsFunc(siblings, func(other *gateway.Listener) bool {
-				return other != l && other.Port == l.Port && objects.HostCovers(l.Host(), other.Host()) && objects.HostCovers(other.Host(), host)
+				return other != l && other.Port == l.Port && objects.HostCovers(l.Host(), other.Host()) &&
+					objects.HostCovers(other.Host(), host)
 			})
 			if shadowed || taken {
 				continue

@@ -153,7 +153,8 @@ func TestGatewaysShareAPortWithIngresses(t *testing.T) {
 	t.Log("another port has no Ingress")
 	answer := httptest.NewRecorder()
 	s.proxy.serve(&exchange{
-		w: answer, req: httptest.NewRequest(http.MethodGet, "http://own.x.test/app", nil), port: t.Context(), entrance: table.Entrance{Port: 81},
+		w: answer, req: httptest.NewRequest(http.MethodGet, "http://own.x.test/app", nil), port: t.Context(),
+		entrance: table.Entrance{Port: 81},
 	})
 	if answer.Code != http.StatusNotFound {
 		t.Errorf("port 81 answers %d", answer.Code)
@@ -195,7 +196,8 @@ func FuzzRelocatedPath(f *testing.F) {
 			return
 		}
 		x := &exchange{path: pathOf(req.URL), route: &route{Route: &table.Route{Path: "/old"}}}
-		if path, ok := x.relocatedPath(&filters.Relocation{Path: "/new", OfPrefix: true}); ok && !strings.HasPrefix(path.resolved+"/", "/new/") {
+		if path, ok := x.relocatedPath(&filters.Relocation{Path: "/new", OfPrefix: true}); ok &&
+			!strings.HasPrefix(path.resolved+"/", "/new/") {
 			t.Errorf("%q became %q", target, path.sent)
 		}
 	})

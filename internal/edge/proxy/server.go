@@ -112,9 +112,12 @@ func (s *Server) Serve(ctx context.Context, l net.Listener, entrance table.Entra
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
 	if entrance.TLS {
-		srv.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			return s.certificate(hello, entrance.Port), nil // With none, the client is told that the name is not recognised.
-		}}
+		srv.TLSConfig = &tls.Config{
+			MinVersion: tls.VersionTLS12,
+			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+				return s.certificate(hello, entrance.Port), nil // With none, the client is told that the name is not recognised.
+			},
+		}
 	} else {
 		srv.Protocols = new(http.Protocols)
 		srv.Protocols.SetHTTP1(true)

@@ -58,7 +58,8 @@ func StandIns(state store.Reader) iter.Seq2[*kinds.Packed, *networkingv1.Ingress
 			for _, owner := range owners {
 				in := StandIn(owner)
 				for _, a := range g.Status.Addresses {
-					in.Status.LoadBalancer.Ingress = append(in.Status.LoadBalancer.Ingress, networkingv1.IngressLoadBalancerIngress{IP: a.Value})
+					in.Status.LoadBalancer.Ingress = append(in.Status.LoadBalancer.Ingress,
+						networkingv1.IngressLoadBalancerIngress{IP: a.Value})
 				}
 				if !yield(owner, in) {
 					return

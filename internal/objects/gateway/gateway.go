@@ -165,7 +165,8 @@ func checkGateway(spec *gatewayv1.GatewaySpec, class *Class) *Fault {
 	case spec.Infrastructure != nil && spec.Infrastructure.ParametersRef != nil:
 		return fault(gatewayv1.GatewayReasonInvalidParameters, "Wherry takes no parameters: remove spec.infrastructure.parametersRef")
 	case slices.ContainsFunc(spec.Addresses, isFixed):
-		return fault(gatewayv1.GatewayReasonUnsupportedAddress, "A Gateway has the nodes' addresses, and cannot choose: remove spec.addresses")
+		return fault(gatewayv1.GatewayReasonUnsupportedAddress,
+			"A Gateway has the nodes' addresses, and cannot choose: remove spec.addresses")
 	}
 	return nil
 }

@@ -192,7 +192,8 @@ func (l *Listener) secrets(state store.Reader) (keys []store.Key, bad *Fault) {
 		case !permitted(state, l.Owner, to):
 			bad = cmp.Or(bad, notPermitted(l.Owner, to))
 		case to.GroupKind != secret:
-			bad = cmp.Or(bad, fault(gatewayv1.ListenerReasonInvalidCertificateRef, "A certificate must be a Secret, and not a %s", to.GroupKind))
+			bad = cmp.Or(bad, fault(gatewayv1.ListenerReasonInvalidCertificateRef, "A certificate must be a Secret, and not a %s",
+				to.GroupKind))
 		default:
 			keys = append(keys, kinds.Secrets.Key(to.namespace, to.name))
 		}
