@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -42,6 +43,9 @@ func (c *Client) whyIngress(ctx context.Context, in *networkingv1.Ingress) (stri
 		}
 		unjudged = cmp.Or(unjudged, o)
 	}
+	if o := c.whyIsolated(ctx, in); o != nil {
+		return "it cannot reach a backend", o, nil
+	}
 	for _, tls := range in.Spec.TLS {
 		if tls.SecretName == "" || isAutomatic(in, tls.SecretName) {
 			continue
@@ -64,6 +68,22 @@ func (c *Client) whyIngress(ctx context.Context, in *networkingv1.Ingress) (stri
 		return "it has an address", unjudged, nil
 	}
 	return "it has an address, and " + count(len(backends), "backend") + " that can serve", nil, nil
+}
+
+// whyIsolated repeats the server's warning about NetworkPolicies, unless one has been written since, or none is left.
+func (c *Client) whyIsolated(ctx context.Context, in *networkingv1.Ingress) *Obstacle {
+	warning := c.latestEvent(ctx, &in.ObjectMeta, "BackendIsolated")
+	if warning == nil {
+		return nil
+	}
+	policies, err := c.api(builtin("networking.k8s.io", "NetworkPolicy"), in.Namespace).List(ctx, metav1.ListOptions{})
+	later := func(entry metav1.ManagedFieldsEntry) bool { return warning.LastTimestamp.Before(entry.Time) }
+	written := func(policy object) bool { return slices.ContainsFunc(policy.GetManagedFields(), later) }
+	if err != nil || len(policies.Items) == 0 || slices.ContainsFunc(policies.Items, written) {
+		return nil
+	}
+	cause, remedy, _ := strings.Cut(warning.Message, ": ")
+	return &Obstacle{Reason: "Isolated", Cause: cause + ", as of " + moment(warning.LastTimestamp.Time), Remedy: remedy}
 }
 
 // backendsOf returns each backend once, and nil for those that are not Services.
