@@ -6,7 +6,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/base/traffic"
 )
 
-// ActivityPath, in a tunnel, gives an Activity. The parameter WithPorts asks for its ports.
+// ActivityPath is served in a tunnel, and gives an Activity. The parameter WithPorts asks for its ports.
 const ActivityPath, WithPorts = "/metrics/activity", "ports"
 
 // Activity is what a real node has done since the leader last asked. The cluster's history is made of it.

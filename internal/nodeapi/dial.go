@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// DialPath, in a tunnel, takes a Destination and upgrades the tunnel to a connection to that.
+// DialPath is served in a tunnel. It takes a Destination, and upgrades the tunnel to a connection to that.
 // An agent that cannot connect answers 502 with the reason, and one that predates the route 404.
 const DialPath = "/dial"
 

@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// StatsPath, in a tunnel, gives the node's Stats, or null if it measures nothing.
+// StatsPath is served in a tunnel. It gives the node's Stats, or null if it measures nothing.
 const StatsPath = "/metrics/stats"
 
 // Stats is what a real node and its pods have used. A server makes the kubelet's metrics of it. Sizes are in bytes.

@@ -84,7 +84,10 @@ func TestWatchesAndUpgradesPassThrough(t *testing.T) {
 			r.Header["X-Remote-User"])
 		_, _ = io.Copy(conn, buffered)
 	})
-	watch := ok(c.http.Get(c.config.Host + ships + "?watch=1"))
+	watch, err := c.http.Get(c.config.Host + ships + "?watch=1")
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer watch.Body.Close()
 	lines := bufio.NewReader(watch.Body)
 	for _, event := range []string{"first", "second"} {
@@ -96,11 +99,20 @@ func TestWatchesAndUpgradesPassThrough(t *testing.T) {
 	defer conn.Close()
 	const upgrade = "POST %s HTTP/1.1\r\nHost: api\r\nConnection: Upgrade, X-Remote-User\r\nUpgrade: echo\r\nX-Remote-User: forged\r\n\r\n"
 	session := bufio.NewReader(conn)
+	askToUpgrade := func(path string) (status, body string) {
+		ok(fmt.Fprintf(conn, upgrade, path))
+		answer, err := http.ReadResponse(session, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer answer.Body.Close()
+		return answer.Status, string(ok(io.ReadAll(answer.Body)))
+	}
 	// An upgrade that the extension server turns down leaves the connection with the API.
-	ok(fmt.Fprintf(conn, upgrade, ships+"/one"))
-	wantText(t, string(ok(io.ReadAll(ok(http.ReadResponse(session, nil)).Body))), "X-Remote-User:[admin]")
-	ok(fmt.Fprintf(conn, upgrade, ships+"/one/exec"))
-	wantText(t, ok(http.ReadResponse(session, nil)).Status, "101")
+	_, body := askToUpgrade(ships + "/one")
+	wantText(t, body, "X-Remote-User:[admin]")
+	status, _ := askToUpgrade(ships + "/one/exec")
+	wantText(t, status, "101")
 	ok(io.WriteString(conn, "ahoy\n"))
 	wantText(t, ok(session.ReadString('\n'))+ok(session.ReadString('\n')), "[admin]\nahoy\n")
 

@@ -109,7 +109,7 @@ func (r *rule) matches(x *exchange, path string) bool {
 		return false
 	case r.Match == table.Exact && path != r.Path, r.Match == table.Pattern && !r.route.pattern.MatchString(path):
 		return false
-	case r.Match == table.Prefix && !(strings.HasPrefix(path, r.Path) && (len(path) == len(r.Path) || path[len(r.Path)] == '/')):
+	case r.Match == table.Prefix && (!strings.HasPrefix(path, r.Path) || len(path) > len(r.Path) && path[len(r.Path)] != '/'):
 		return false
 	}
 	for _, m := range r.headers {

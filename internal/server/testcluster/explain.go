@@ -125,7 +125,7 @@ func (f *faults) lines() (title string, lines []string) {
 	return title, lines
 }
 
-// KeepVariable, if set, is how long a failed test's cluster stays up.
+// KeepVariable may say how long a failed test's cluster stays up.
 const KeepVariable = "WHERRY_KEEP"
 
 // KeepFor returns its value, or zero.
