@@ -103,7 +103,9 @@ func TestAPodCanBeDeletedFromANodeWhoseDiskIsFull(t *testing.T) {
 	server.admit(w)
 	w.loadApp()
 	server.serveOn(w.name, "kept")
+	// It is critical, or the node might evict it, and so make room, before the test has seen the disk full.
 	server.apply(`{apiVersion: v1, kind: Pod, metadata: {name: hog}, spec: {nodeName: worker, volumes: [{name: scratch, emptyDir: {}}],
+  priorityClassName: system-node-critical,
   containers: [{name: app, image: "app:v1", volumeMounts: [{name: scratch, mountPath: /scratch}]}]}}`)
 	server.kubectl("wait", "pod/hog", "--for=condition=Ready", "--timeout=1m")
 	container := server.field("pod/kept", "..containerID")
@@ -119,9 +121,13 @@ func TestAPodCanBeDeletedFromANodeWhoseDiskIsFull(t *testing.T) {
 	if len(scratch) != 1 {
 		t.Fatalf("the volume is at %v", scratch)
 	}
-	fill("ballast")
-	server.kubectl("annotate", "pod/hog", "bulk="+strings.Repeat("x", 100_000))
-	w.awaitLog("in memory alone")
+	tries := 0
+	eventually(t, func() error { // The node may give up its reserve in between.
+		tries++
+		fill(fmt.Sprint("ballast-", tries))
+		server.kubectl("annotate", "pod/hog", "--overwrite", fmt.Sprint("bulk=", tries, strings.Repeat("x", 100_000)))
+		return lacks(w.serverLog(), "in memory alone")
+	})
 	fill("more")
 	w.kill()
 	w.start()
