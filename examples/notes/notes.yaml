@@ -1,5 +1,5 @@
 # Three tiers: an Ingress, a web Deployment, and a store that keeps its data on
-# a claim. docs/running.md walks through it.
+# a PersistentVolumeClaim. docs/running.md walks through it.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

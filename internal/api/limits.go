@@ -16,7 +16,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/base/weight"
 )
 
-// The limits that docs/operations.md states.
+// The limits that docs/api-limits.md states.
 const (
 	maxBodyBytes    = 3 << 20
 	maxHeaderBytes  = 256 << 10

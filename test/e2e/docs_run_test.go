@@ -62,15 +62,22 @@ func newPage(t *testing.T, path string, blocks []block) *page {
 		p.env = append(p.env, name+"="+p.must(strings.TrimSpace(string(value)), err))
 	}
 
-	mount := func(kind, dir, options string) {
-		p.must("", syscall.Mount(kind, dir, kind, 0, options))
-		t.Cleanup(func() { p.must("", syscall.Unmount(dir, syscall.MNT_DETACH)) })
-	}
-	mount("overlay", p.checkout, fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", p.checkout, p.home))
-	mount("tmpfs", "/var/lib", "")
+	p.mount("overlay", p.checkout, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", p.checkout, p.home))
+	p.mount("tmpfs", "/var/lib", "tmpfs", 0, "")
 	p.must("", os.Symlink(p.dataDir, "/var/lib/wherry")) // a node's cgroups are named for the real path, which no other has
 	t.Cleanup(func() { p.stop(); p.wherry("reset", "--yes") })
 	return p
+}
+
+// mount lasts until the page's test ends.
+func (p *page) mount(source, target, kind string, flags uintptr, options string) {
+	p.must("", syscall.Mount(source, target, kind, flags, options))
+	p.t.Cleanup(func() { p.must("", syscall.Unmount(target, syscall.MNT_DETACH)) })
+}
+
+// blocks returns all of the page's blocks in a language, whether or not they are run.
+func (p *page) blocks(language string) []block {
+	return slices.DeleteFunc(blocksOf(manual()[p.path]), func(b block) bool { return b.language != language })
 }
 
 // standIn puts a script on the reader's PATH.

@@ -23,6 +23,7 @@ var scenes = map[string]func(*page){
 	"docs/https.md":      httpsScene,
 	"docs/images.md":     imagesScene,
 	"docs/operations.md": operationsScene,
+	"docs/production.md": productionScene,
 	"docs/security.md":   securityScene,
 	"docs/sleep.md":      sleepScene,
 	"docs/workloads.md":  workloadsScene,
@@ -168,6 +169,7 @@ func securityScene(p *page) {
 
 func operationsScene(p *page) {
 	p.simulate()
+	p.follow("kubectl get networkpolicies")
 	p.kubectl("create", "configmap", "kept")
 	p.follow("wherry backup")
 	p.kubectl("delete", "configmap", "kept")
@@ -187,8 +189,6 @@ func sleepScene(p *page) {
 	p.start()
 	p.imageArchive("wiki.tar", "wiki:v1")
 	p.do("wherry image load wiki.tar")
-	_, manifest, _ := strings.Cut(readText(root+"/docs/sleep.md"), "```yaml")
-	manifest, _, _ = strings.Cut(manifest, "```")
-	p.apply(strings.Replace(manifest, "10m", "100ms", 1))
+	p.apply(strings.Replace(p.blocks("yaml")[0].text, "10m", "100ms", 1))
 	p.await("kubectl get pods")
 }

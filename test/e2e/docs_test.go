@@ -182,3 +182,37 @@ func TestTheManualNamesWhatExists(t *testing.T) {
 		}
 	}
 }
+
+var (
+	linkPattern    = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]+))?\)`)
+	headingPattern = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	notInAnchors   = regexp.MustCompile(`[^\w -]`)
+)
+
+// anchorsOf returns the names that GitHub gives a page's headings.
+func anchorsOf(page string) (anchors []string) {
+	for _, heading := range headingPattern.FindAllStringSubmatch(fencePattern.ReplaceAllString(page, ""), -1) {
+		anchors = append(anchors, strings.ReplaceAll(notInAnchors.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return anchors
+}
+
+func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	pages := manual()
+	for path, page := range pages {
+		if path != "README.md" && !strings.Contains(pages["README.md"], "]("+path+")") {
+			t.Errorf("the README does not list %s", path)
+		}
+		for _, link := range linkPattern.FindAllStringSubmatch(fencePattern.ReplaceAllString(page, ""), -1) {
+			target, anchor := path, link[2]
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(path), link[1])
+			}
+			if _, err := os.Stat(filepath.Join(root, target)); err != nil {
+				t.Errorf("%s: %v", path, err)
+			} else if anchor != "" && !slices.Contains(anchorsOf(pages[target]), anchor) {
+				t.Errorf("%s: %s has no heading for #%s", path, target, anchor)
+			}
+		}
+	}
+}
