@@ -1,6 +1,7 @@
 package weight
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"strconv"
@@ -29,7 +30,7 @@ func layoutOf(t reflect.Type) layout {
 		if name == "" && f.Anonymous && f.Type.Kind() == reflect.Struct {
 			maps.Copy(l.byName, layoutOf(f.Type).byName)
 		} else {
-			l.byName[name] = f.Type
+			l.byName[cmp.Or(name, f.Name)] = f.Type
 		}
 		if tag := strings.Split(f.Tag.Get("protobuf"), ","); len(tag) > 1 {
 			number, _ := strconv.Atoi(tag[1]) // the tags are generated

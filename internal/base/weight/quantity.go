@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -88,5 +89,14 @@ func member(t reflect.Type, name string) reflect.Type {
 	case t.Kind() == reflect.Map:
 		return element(t.Elem())
 	}
-	return element(layoutOf(t).byName[name])
+	fields := layoutOf(t).byName
+	if field, ok := fields[name]; ok {
+		return element(field)
+	}
+	for other, field := range fields {
+		if strings.EqualFold(other, name) { // as encoding/json matches them
+			return element(field)
+		}
+	}
+	return nil
 }

@@ -80,6 +80,7 @@ func TestOnlyAQuantityIsRefusedForAnExtremeNumber(t *testing.T) {
 		`{"spec":{"overhead":{"cpu":1E+1000,"cpu":1}}}`:                      true,
 		`{"spec":{"overhead":{"cpu":"` + strings.Repeat("9", 51) + `Ki"}}}`:  true,
 		`{"spec":{"volumes":[{},{"emptyDir":{"sizeLimit":" 1e1000 "}}]}}`:    true,
+		`{"Spec":{"OVERHEAD":{"cpu":"1e1000"}}}`:                             true,
 		`{"spec":{"overhead":{"cpu":"1e999"}}}`:                              false,
 		`{"metadata":{"labels":{"commit":"1e23456"}},"unknown":["1e1000"]}`:  false,
 		`{"spec":{"overhead":{"1e1000":"1"},"volumes":[{"name":"1e1000"}]}}`: false,
@@ -92,4 +93,19 @@ func TestOnlyAQuantityIsRefusedForAnExtremeNumber(t *testing.T) {
 	if _, err := Protobuf(data, &corev1.PodSpec{}); !errors.Is(err, ErrExtreme) {
 		t.Errorf("in protobuf: %v", err)
 	}
+}
+
+// FuzzExtreme checks that a quantity which is let through can be written out in full.
+func FuzzExtreme(f *testing.F) {
+	for _, text := range []string{"1e999", "-1.5E-999", "1e1000", "1e1000a", "1e+01000", strings.Repeat("9", 50) + "Ei"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if Extreme([]byte(text)) {
+			return
+		}
+		if q, err := resource.ParseQuantity(text); err == nil && len(q.AsDec().String()) > 1200 {
+			t.Errorf("%q has %d digits", text, len(q.AsDec().String()))
+		}
+	})
 }
