@@ -100,7 +100,8 @@ func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
 		pod + "    imagepullpolicy: Never\n": `f:7: spec.containers[0].imagepullpolicy: unknown field: ` +
 			`did you mean "imagePullPolicy"?`,
-		pod + "    resources: {limits: {memory: 1GB}}\n": `f:7: spec.containers[0].resources.limits.memory: "1GB" is not a quantity`,
+		pod + "    resources: {limits: {cpu: '1e-9999'}}\n": `f:7: spec.containers[0].resources.limits.cpu: a quantity may have at most`,
+		pod + "    resources: {limits: {memory: 1GB}}\n":    `f:7: spec.containers[0].resources.limits.memory: "1GB" is not a quantity`,
 		pod + "    env: [{name: A, value: no}]\n": `f:7: spec.containers[0].env[0].value: must be text, but reads as true or false: ` +
 			`quote it, as "no"`,
 

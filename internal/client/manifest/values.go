@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/wherry-k8s/wherry/internal/base/weight"
 )
 
 // object reads a document or an item of a list, which may take its apiVersion and kind from the list.
@@ -235,6 +237,10 @@ func (r *reader) mapping(node *yaml.Node, t reflect.Type, path string) map[strin
 func (r *reader) parsed(node *yaml.Node, t reflect.Type, path string) any {
 	v := r.value(node, nil, path)
 	data, _ := json.Marshal(v) // it holds only JSON's types
+	if t == reflect.TypeFor[resource.Quantity]() && weight.Extreme(data) {
+		r.problem(node.Line, path, "%v", weight.ErrExtreme)
+		return v
+	}
 	switch err := json.Unmarshal(data, reflect.New(t).Interface()); {
 	case err == nil:
 	case t == reflect.TypeFor[resource.Quantity]():

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/wherry-k8s/wherry/internal/base/weight"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
@@ -151,7 +152,9 @@ func amounts(text string) corev1.ResourceList {
 	list := corev1.ResourceList{}
 	for pair := range strings.SplitSeq(text, ",") {
 		name, amount, _ := strings.Cut(pair, "=")
-		list[corev1.ResourceName(name)], _ = resource.ParseQuantity(amount) // 0 if unreadable
+		if !weight.Extreme([]byte(amount)) { // Whoever can write an event chooses the text.
+			list[corev1.ResourceName(name)], _ = resource.ParseQuantity(amount) // 0 if unreadable
+		}
 	}
 	return list
 }

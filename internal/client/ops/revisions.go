@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/wherry-k8s/wherry/internal/base/weight"
 	"github.com/wherry-k8s/wherry/internal/names"
 )
 
@@ -63,8 +64,8 @@ func (s *state) readRevisions(sets []*appsv1.ReplicaSet, controllerRevisions []*
 		s.revisions = append(s.revisions, r)
 	}
 	for _, stored := range controllerRevisions {
-		var patch workload
-		if err := json.Unmarshal(stored.Data.Raw, &patch); err == nil {
+		var patch workload // No server has validated it.
+		if weight.CheckQuantities(stored.Data.Raw, &patch) == nil && json.Unmarshal(stored.Data.Raw, &patch) == nil {
 			s.revisions = append(s.revisions, &revision{
 				ObjectMeta: &stored.ObjectMeta,
 				kind:       builtin("apps", "ControllerRevision"),
