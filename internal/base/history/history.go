@@ -123,13 +123,15 @@ func (s *sum) point(of step) Point {
 	return p
 }
 
-// measure keeps whatever a node has said to numbers that can be stored and drawn.
-func measure(value float64) float32 {
+func measure(value float64) float32 { return float32(bounded(value)) }
+
+// bounded keeps whatever a node has said to numbers that can be added up, stored and drawn.
+func bounded(value float64) float64 {
 	const most = 1e18
 	if value > 0 {
-		return float32(min(value, most))
+		return min(value, most)
 	}
-	return 0
+	return 0 // NaN too
 }
 
 // Add records the samples of one moment. A subject that they leave out has done nothing since the last.
@@ -198,8 +200,8 @@ func (s *series) closeStep(tier int, ended step, begins int64) {
 
 func (s *series) add(sample *Sample, seconds float64) {
 	total := &sum{
-		Requests: sample.Requests * seconds, Failures: sample.Failures * seconds, CPU: sample.CPU * seconds,
-		Memory: sample.Memory, Disk: sample.Disk, Latencies: sample.Latencies,
+		Requests: bounded(sample.Requests * seconds), Failures: bounded(sample.Failures * seconds), CPU: bounded(sample.CPU * seconds),
+		Memory: bounded(sample.Memory), Disk: bounded(sample.Disk), Latencies: sample.Latencies,
 	}
 	for i := range s.Open {
 		s.Open[i] = s.Open[i].plus(total)

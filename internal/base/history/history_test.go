@@ -251,3 +251,19 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+// FuzzSample checks that nothing that a node says keeps the history from being saved.
+func FuzzSample(f *testing.F) {
+	for _, value := range []float64{1, math.MaxFloat64, -math.MaxFloat64, math.NaN()} {
+		f.Add(value)
+	}
+	f.Fuzz(func(t *testing.T, value float64) {
+		h := &History{}
+		record(h, monday, 3, func(int) *Sample {
+			return &Sample{Requests: value, Failures: value, CPU: value, Memory: value, Disk: value}
+		})
+		if err := new(History).Load(bytes.NewReader(checkpoint(t, h))); err != nil {
+			t.Error(err)
+		}
+	})
+}
