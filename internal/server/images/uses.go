@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 	"github.com/wherry-k8s/wherry/internal/controller/workload"
@@ -71,18 +72,36 @@ func namesInUse(state *store.Snapshot) map[string]bool {
 	return used
 }
 
-// podsRunning counts the pods that have started a container under a name, and may restart it.
+// podsRunning counts the pods that go on with the image that a name now stands for.
 func podsRunning(state store.Reader, name string) (count int) {
-	started := func(status corev1.ContainerStatus) bool {
-		full, _ := imageapi.FullName(status.Image)
-		return full == name && status.ImageID != ""
-	}
 	for pod := range kinds.Pods.List(state, "") {
-		if !objects.PodFinished(pod) && slices.ContainsFunc(pod.Status.ContainerStatuses, started) {
+		if !objects.PodFinished(pod) && keepsImage(pod, name) {
 			count++
 		}
 	}
 	return count
+}
+
+// keepsImage reports whether a container or a sidecar has started with an image, as its own or in a volume.
+func keepsImage(pod *corev1.Pod, name string) bool {
+	isName := func(image string) bool {
+		full, _ := imageapi.FullName(image)
+		return full == name
+	}
+	holdsImage := func(mount corev1.VolumeMount) bool {
+		return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+			return v.Name == mount.Name && v.Image != nil && isName(v.Image.Reference)
+		})
+	}
+	runsOnce := func(init corev1.Container) bool {
+		return ptr.Deref(init.RestartPolicy, "") != corev1.ContainerRestartPolicyAlways
+	}
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), runsOnce)
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return slices.ContainsFunc(slices.Concat(sidecars, pod.Spec.Containers), func(c corev1.Container) bool {
+		i := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name && s.ImageID != "" })
+		return i >= 0 && (isName(statuses[i].Image) || slices.ContainsFunc(c.VolumeMounts, holdsImage))
+	})
 }
 
 // A revision is a ReplicaSet or a ControllerRevision that belongs to a workload.
