@@ -33,7 +33,7 @@ func (h *Hub) Activity(ctx context.Context, withPorts bool) (all []*nodeapi.Acti
 			var activity nodeapi.Activity
 			if err := h.fetch(ctx, node.Name, path, &activity); err != nil {
 				h.cfg.Log.Debug("cannot get a node's activity", "node", node.Name, "error", err)
-			} else if activity.Node == node.Name { // An older node answers with a Status.
+			} else if activity.Node == node.Name { // A node is believed only about itself.
 				add(&activity)
 			}
 		})

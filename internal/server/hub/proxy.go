@@ -29,7 +29,7 @@ import (
 const (
 	// measureTimeout is how long a list of metrics waits for a node before it leaves it out.
 	measureTimeout  = 10 * time.Second
-	maxMetricsBytes = 4 << 20
+	maxFetchedBytes = 4 << 20
 )
 
 // proxy passes a call for a pod's log or streams to the joined node that has the pod.
@@ -48,6 +48,7 @@ func (h *Hub) proxy(c *api.Call, name string) (err error) {
 			if resp.Header.Get("Location") != "" { // the client would follow with its credentials
 				return errors.New("its agent answered with a redirect")
 			}
+			api.Confine(resp)
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) {
@@ -119,8 +120,11 @@ func (h *Hub) fetch(ctx context.Context, name, path string, into any) error {
 		return err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode == http.StatusNotFound {
+	switch resp.StatusCode {
+	case http.StatusOK:
+		return json.NewDecoder(io.LimitReader(resp.Body, maxFetchedBytes)).Decode(into)
+	case http.StatusNotFound:
 		return errNoSuchPath
 	}
-	return json.NewDecoder(io.LimitReader(resp.Body, maxMetricsBytes)).Decode(into)
+	return fmt.Errorf("its agent answered with the status %d", resp.StatusCode)
 }
