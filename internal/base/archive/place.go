@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 )
 
 // place is where a reader is, which decides what may come next.
@@ -76,14 +78,9 @@ func badName(name string) bool {
 // Check refuses a tree whose name could not be that of its directory.
 func (t Tree) Check() error {
 	volume := t.Layer == "" && !badName(t.Volume) && t.Volume[0] != '.'
-	layer := t.Volume == "" && IsDigest(t.Layer)
+	layer := t.Volume == "" && imageapi.IsDigest(t.Layer)
 	if !volume && !layer {
 		return fmt.Errorf("a volume or layer has the name %.100q", t.Volume+t.Layer)
 	}
 	return nil
-}
-
-// IsDigest reports whether text is a SHA-256 in hexadecimal.
-func IsDigest(text string) bool {
-	return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == ""
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/wherry-k8s/wherry/internal/base/archive"
+	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 )
 
 // Export writes the images that were loaded or pushed, since no registry need have them. The store
@@ -71,7 +72,7 @@ func (s *Store) directoriesOf(image Image) []string {
 // Parse returns the image that Export has described.
 func Parse(exported archive.Image) (image Image, err error) {
 	err = json.Unmarshal(exported.Index, &image)
-	notDigest := func(text string) bool { return !archive.IsDigest(text) } // each becomes a file's name
+	notDigest := func(text string) bool { return !imageapi.IsDigest(text) } // each becomes a file's name
 	if err != nil || notDigest(image.ID) || len(image.Layers) > maxLayers || slices.ContainsFunc(image.Layers, notDigest) {
 		return Image{}, fmt.Errorf("the description of the image %.100q is not valid", exported.Names)
 	}
