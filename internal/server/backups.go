@@ -4,11 +4,11 @@ import (
 	"net/http"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/wherry-k8s/wherry/internal/api"
 	"github.com/wherry-k8s/wherry/internal/auth/rbac"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/datadir"
 	"github.com/wherry-k8s/wherry/internal/server/backup"
 )
@@ -27,7 +27,7 @@ func (p *Plane) backupRoutes() map[string]api.Route {
 			case <-c.Context().Done():
 			case <-time.After(turnPatience):
 			}
-			return failure(http.StatusConflict, metav1.StatusReasonConflict, "another full backup or restore is running")
+			return apistatus.Errorf(http.StatusConflict, metav1.StatusReasonConflict, "another full backup or restore is running")
 		}
 	}
 	return map[string]api.Route{
@@ -41,15 +41,11 @@ func (p *Plane) backupRoutes() map[string]api.Route {
 func forAdministrators(serve func(*api.Call) error) api.Route {
 	return api.Route{Streams: true, Serve: func(c *api.Call) error {
 		if !rbac.Privileged(c.User) {
-			return failure(http.StatusForbidden, metav1.StatusReasonForbidden,
+			return apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden,
 				"a backup holds the cluster's keys, and only the group system:masters may take or restore one")
 		}
 		return serve(c)
 	}}
-}
-
-func failure(code int32, reason metav1.StatusReason, message string) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message}}
 }
 
 func (p *Plane) serveBackup(c *api.Call) error {
@@ -79,7 +75,7 @@ func (p *Plane) serveFullBackup(c *api.Call) error {
 func (p *Plane) serveRestore(c *api.Call) error {
 	report, err := p.cluster().Restore(c.Context(), c.Request.Body, c.Query().Get(backup.Node))
 	if err != nil {
-		return failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, err.Error())
+		return apistatus.Errorf(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "%v", err)
 	}
 	return c.SendJSON(report)
 }

@@ -3,16 +3,15 @@ package ops
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/base/history"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
@@ -78,10 +77,8 @@ func (c *Client) Detail(ctx context.Context, of history.Subject, span time.Durat
 	}
 	found := slices.DeleteFunc(in.applications(), func(app *Application) bool { return app.Subject != of })
 	if len(found) == 0 {
-		return nil, &apierrors.StatusError{ErrStatus: metav1.Status{
-			Code: http.StatusNotFound, Reason: metav1.StatusReasonNotFound,
-			Message: fmt.Sprintf("the namespace %s has no %s named %s", of.Namespace, of.Kind, of.Name),
-		}}
+		return nil, apistatus.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
+			"the namespace %s has no %s named %s", of.Namespace, of.Kind, of.Name)
 	}
 	app, m := found[0], c.measure(ctx, in, span, found)
 	d := &Detail{Application: app, History: m.frame, Pods: app.podLines(), Events: c.eventsOf(ctx, in, app), Volumes: in.volumesOf(app, m)}

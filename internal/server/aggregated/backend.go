@@ -16,12 +16,12 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/transport"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/server/proxy"
 )
 
@@ -121,7 +121,7 @@ func (b *backend) serve(c *api.Call) (err error) {
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) {
 			err = proxy.Unreachable(failure)
 			if errors.Is(failure, errRedirect) {
-				err = &apierrors.StatusError{ErrStatus: metav1.Status{Code: http.StatusBadGateway, Message: failure.Error()}}
+				err = apistatus.Errorf(http.StatusBadGateway, "", "%v", failure)
 			}
 		},
 		ErrorLog: slog.NewLogLogger(b.cfg.Log.Handler(), slog.LevelDebug),

@@ -15,6 +15,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/api"
 	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
@@ -111,7 +112,7 @@ func (h *Hub) serveAnswer(c *api.Call, id nodeauth.Identity) error {
 	}
 	h.mu.Unlock()
 	if w == nil {
-		return refusal(http.StatusGone, metav1.StatusReasonGone, errors.New("nobody waits for this answer"))
+		return apistatus.Errorf(http.StatusGone, metav1.StatusReasonGone, "nobody waits for this answer")
 	}
 	var tunnel net.Conn
 	if c.Request.Header.Get("Upgrade") == nodeapi.TunnelProtocol {

@@ -6,7 +6,6 @@ package hub
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"net/netip"
@@ -20,6 +19,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
 	"github.com/wherry-k8s/wherry/internal/auth/pki"
 	"github.com/wherry-k8s/wherry/internal/auth/tokens"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/base/logapi"
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
@@ -94,8 +94,8 @@ func (h *Hub) forNodes(serve func(*api.Call, nodeauth.Identity) error) func(*api
 	return func(c *api.Call) error {
 		id, _ := nodeauth.Identify(c.User)
 		if id.Key == "" {
-			why := fmt.Errorf("%q is not a node that has joined", c.User.GetName())
-			return refusal(http.StatusForbidden, metav1.StatusReasonForbidden, why)
+			return apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden,
+				"%q is not a node that has joined", c.User.GetName())
 		}
 		if err := revoked(h.store.Durable(), id); err != nil {
 			return err
@@ -106,7 +106,7 @@ func (h *Hub) forNodes(serve func(*api.Call, nodeauth.Identity) error) func(*api
 
 func revoked(state store.Reader, id nodeauth.Identity) error {
 	if err := id.Revoked(state); err != nil {
-		return refusal(http.StatusForbidden, nodeapi.Revoked, err)
+		return apistatus.Errorf(http.StatusForbidden, nodeapi.Revoked, "%v", err)
 	}
 	return nil
 }
@@ -148,10 +148,6 @@ func decode(c *api.Call, into any) error {
 		return apierrors.NewBadRequest("reading the request's body: " + err.Error())
 	}
 	return nil
-}
-
-func refusal(code int32, reason metav1.StatusReason, why error) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: why.Error()}}
 }
 
 var errUnlinked = errors.New("its agent is not connected")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/api"
 	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 )
 
@@ -77,7 +78,7 @@ func (h *Hub) postImageCall(ctx context.Context, node string, call nodeapi.Image
 	if json.NewDecoder(io.LimitReader(resp.Body, maxBodyBytes)).Decode(&status) != nil || status.Code < http.StatusBadRequest {
 		status = metav1.Status{Code: http.StatusNotImplemented, Message: "its version of Wherry takes no pushed images: upgrade it"}
 	}
-	return nil, &apierrors.StatusError{ErrStatus: metav1.Status{Code: status.Code, Message: status.Message}}
+	return nil, apistatus.Errorf(status.Code, "", "%s", status.Message)
 }
 
 func (h *Hub) serveContent(c *api.Call, _ nodeauth.Identity) error {

@@ -19,6 +19,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/auth/jointoken"
 	"github.com/wherry-k8s/wherry/internal/auth/nodeauth"
 	"github.com/wherry-k8s/wherry/internal/auth/rbac"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
@@ -140,7 +141,7 @@ func (h *Hub) enrol(ctx context.Context, id nodeauth.Identity, a nodeapi.Applica
 		case old == nil:
 			pods, err := chooseRange(nodeapi.FreeRanges(state), a.PodRange)
 			if err != nil {
-				return nil, refusal(http.StatusForbidden, metav1.StatusReasonForbidden, err)
+				return nil, apistatus.Errorf(http.StatusForbidden, metav1.StatusReasonForbidden, "%v", err)
 			}
 			req.Verb, req.Object = registry.Create, &corev1.Node{
 				ObjectMeta: metav1.ObjectMeta{Name: id.Name, Annotations: map[string]string{names.NodeKey: id.Key}},
@@ -158,7 +159,7 @@ func (h *Hub) enrol(ctx context.Context, id nodeauth.Identity, a nodeapi.Applica
 			delete(next.Annotations, names.LocalNode)
 			req.Verb, req.Object = registry.Update, next
 		default:
-			return nil, refusal(http.StatusConflict, metav1.StatusReasonAlreadyExists, nodeapi.NameTaken(id.Name))
+			return nil, apistatus.Errorf(http.StatusConflict, metav1.StatusReasonAlreadyExists, "%v", nodeapi.NameTaken(id.Name))
 		}
 		if _, err := h.cfg.Registry.Do(ctx, req); err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 			return nil, err

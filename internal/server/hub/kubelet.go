@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 	"github.com/wherry-k8s/wherry/internal/objects"
@@ -96,8 +97,8 @@ func (h *Hub) serveKubelet(c *api.Call, node *corev1.Node, path string) error {
 			return c.SendJSON(r.Summary(h.nodeMetrics(ctx, []*corev1.Node{node}), h.podMetrics(ctx, pods)))
 		}
 	default:
-		return refusal(http.StatusNotFound, metav1.StatusReasonNotFound, fmt.Errorf(
-			"%q is not served for a node: it has /healthz, /pods, /metrics, /metrics/cadvisor, /metrics/resource and /stats/summary", path))
+		return apistatus.Errorf(http.StatusNotFound, metav1.StatusReasonNotFound,
+			"%q is not served for a node: it has /healthz, /pods, /metrics, /metrics/cadvisor, /metrics/resource and /stats/summary", path)
 	}
 	stats, err := h.stats(ctx, node.Name)
 	if err != nil {

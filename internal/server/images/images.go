@@ -7,15 +7,14 @@
 package images
 
 import (
-	"fmt"
 	"net/http"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/base/clock"
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 	"github.com/wherry-k8s/wherry/internal/objects/lookup"
@@ -120,8 +119,8 @@ func toPush(c *api.Call) error {
 		return apierrors.NewBadRequest(err.Error())
 	}
 	if err := c.AuthorizeAs("create", resource(), imageapi.Repository(name)); err != nil {
-		return refusal(http.StatusForbidden, "%v. An image's name is shared by all namespaces, so pushing takes a right of its own: "+
-			"`wherry kubeconfig NAME --role %s` gives it", err, imageapi.PusherRole)
+		return apistatus.Errorf(http.StatusForbidden, "", "%v. An image's name is shared by all namespaces, "+
+			"so pushing takes a right of its own: `wherry kubeconfig NAME --role %s` gives it", err, imageapi.PusherRole)
 	}
 	return nil
 }
@@ -130,8 +129,4 @@ func toPush(c *api.Call) error {
 func nameIn(c *api.Call) string {
 	name, _ := imageapi.FullName(c.Query().Get("name"))
 	return name
-}
-
-func refusal(code int32, format string, args ...any) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Code: code, Message: fmt.Sprintf(format, args...)}}
 }

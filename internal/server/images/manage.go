@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
@@ -70,7 +71,7 @@ func (s *Service) serveRemove(c *api.Call) error {
 		if failures = slices.DeleteFunc(failures, apierrors.IsNotFound); len(failures) > 0 {
 			return failures[0]
 		} else if len(removed) == 0 {
-			return refusal(http.StatusNotFound, "there is no image %.200q", ref)
+			return apistatus.Errorf(http.StatusNotFound, "", "there is no image %.200q", ref)
 		}
 	}
 	return c.SendJSON(warnings)
@@ -86,7 +87,7 @@ func (s *Service) removePushed(ctx context.Context, ref string) (warnings []stri
 	var doomed []string
 	for tag := range lookup.PushedTags(state) {
 		if slices.ContainsFunc(tag.Images[1:], meant) {
-			return nil, false, refusal(http.StatusConflict,
+			return nil, false, apistatus.Errorf(http.StatusConflict, "",
 				"a revision keeps that image of %s: `wherry image prune` removes it once the revision has gone", tag.Name)
 		}
 		if tag.Name == name || meant(tag.Images[0]) {
@@ -98,7 +99,7 @@ func (s *Service) removePushed(ctx context.Context, ref string) (warnings []stri
 	}
 	for pod := range kinds.Pods.List(state, "") {
 		if !objects.PodFinished(pod) && slices.ContainsFunc(namesIn(&pod.Spec), func(n string) bool { return slices.Contains(doomed, n) }) {
-			return nil, false, refusal(http.StatusConflict, "a pod uses the image %q: delete the pod first", ref)
+			return nil, false, apistatus.Errorf(http.StatusConflict, "", "a pod uses the image %q: delete the pod first", ref)
 		}
 	}
 	used := namesInUse(state)
@@ -126,7 +127,7 @@ func (s *Service) configOf(c *api.Call) ([]byte, imageapi.Config, error) {
 		}
 	}
 	if id == "" {
-		return nil, imageapi.Config{}, refusal(http.StatusNotFound, "there is no image %.200q", ref)
+		return nil, imageapi.Config{}, apistatus.Errorf(http.StatusNotFound, "", "there is no image %.200q", ref)
 	}
 	content, err := s.openAnywhere(c.Context(), id)
 	if err != nil {
@@ -138,14 +139,15 @@ func (s *Service) configOf(c *api.Call) ([]byte, imageapi.Config, error) {
 		raw, _ = io.ReadAll(io.LimitReader(plain, imageapi.MaxConfigBytes)) // the digest tells
 	}
 	if fmt.Sprintf("%x", sha256.Sum256(raw)) != id {
-		return nil, imageapi.Config{}, refusal(http.StatusBadGateway, "a node's configuration of %q does not match its digest", ref)
+		return nil, imageapi.Config{}, apistatus.Errorf(http.StatusBadGateway, "",
+			"a node's configuration of %q does not match its digest", ref)
 	}
 	config, err := imageapi.ParseConfig(raw)
 	return raw, config, err
 }
 
 func errNotWhole(ref string) error {
-	return refusal(http.StatusNotFound, "no Ready node can give %q back as it came: simulated nodes keep no layers, "+
+	return apistatus.Errorf(http.StatusNotFound, "", "no Ready node can give %q back as it came: simulated nodes keep no layers, "+
 		"and earlier versions of Wherry kept only their files", ref)
 }
 
@@ -173,7 +175,7 @@ func (s *Service) serveLayer(c *api.Call) error {
 	}
 	digest := c.Query().Get("layer")
 	if !slices.Contains(config.Layers, digest) { // The right is to this image alone.
-		return refusal(http.StatusNotFound, "the image has no such layer, and may have been replaced meanwhile")
+		return apistatus.Errorf(http.StatusNotFound, "", "the image has no such layer, and may have been replaced meanwhile")
 	}
 	content, err := s.openAnywhere(c.Context(), digest)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
@@ -49,7 +50,7 @@ func (s *Service) reachable() (nodes []string) {
 func (s *Service) open(ctx context.Context, node string, call nodeapi.ImageCall, body io.Reader) (io.ReadCloser, error) {
 	answer, err := s.Hub.Images(ctx, node, call, body)
 	if status := new(apierrors.StatusError); errors.As(err, &status) {
-		return nil, refusal(status.ErrStatus.Code, "node %q: %v", node, err)
+		return nil, apistatus.Errorf(status.ErrStatus.Code, "", "node %q: %v", node, err)
 	}
 	return answer, err
 }
@@ -62,7 +63,7 @@ func (s *Service) ask(ctx context.Context, node string, call nodeapi.ImageCall, 
 	}
 	defer answer.Close()
 	if err := json.NewDecoder(io.LimitReader(answer, maxAnswerBytes)).Decode(into); err != nil {
-		return refusal(http.StatusServiceUnavailable, "node %q: its answer broke off: %v", node, err)
+		return apistatus.Errorf(http.StatusServiceUnavailable, "", "node %q: its answer broke off: %v", node, err)
 	}
 	return nil
 }
@@ -122,7 +123,7 @@ func (s *Service) OpenContent(ctx context.Context, digest string) (io.ReadCloser
 			return s.openAnywhere(ctx, digest)
 		}
 	}
-	return nil, refusal(http.StatusNotFound, "no pushed image has %.12q: push the image again", digest)
+	return nil, apistatus.Errorf(http.StatusNotFound, "", "no pushed image has %.12q: push the image again", digest)
 }
 
 // openAnywhere tries the nodes in a random order, so that one with a damaged copy is not always chosen.
@@ -134,7 +135,7 @@ func (s *Service) openAnywhere(ctx context.Context, digest string) (io.ReadClose
 			return content, nil
 		}
 	}
-	return nil, refusal(http.StatusServiceUnavailable,
+	return nil, apistatus.Errorf(http.StatusServiceUnavailable, "",
 		"no Ready node has %.12s: bring back a node that had the image, or push it again", digest)
 }
 

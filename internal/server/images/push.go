@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
@@ -86,7 +87,7 @@ func (s *Service) sortNodes(config imageapi.Config) (fit, unfit []string, err er
 		}
 	}
 	if fit == nil && unfit != nil {
-		err = refusal(http.StatusUnprocessableEntity,
+		err = apistatus.Errorf(http.StatusUnprocessableEntity, "",
 			"the image is for %.40q, and the nodes are linux/%s: build it with --platform linux/%[2]s",
 			config.OS+"/"+config.Architecture, other)
 	}
@@ -154,9 +155,9 @@ func (s *Service) makeRoom(c *api.Call, err error) error {
 		return err
 	}
 	if removed, _ := s.prune(c.Context(), pruneGrace, c.Query().Get("node")); len(removed) > 0 {
-		return refusal(http.StatusServiceUnavailable, "%v; unused images have now been removed", err)
+		return apistatus.Errorf(http.StatusServiceUnavailable, "", "%v; unused images have now been removed", err)
 	}
-	return refusal(http.StatusInsufficientStorage, "%v: free some, as with `wherry image prune`", err)
+	return apistatus.Errorf(http.StatusInsufficientStorage, "", "%v: free some, as with `wherry image prune`", err)
 }
 
 func (s *Service) serveCommit(c *api.Call) error {

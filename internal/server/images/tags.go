@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
@@ -69,7 +70,8 @@ func (s *Service) setTag(ctx context.Context, name string, image lookup.PushedIm
 	s.editing.Lock()
 	defer s.editing.Unlock()
 	if full() {
-		return 0, refusal(http.StatusForbidden, "the cluster has %d pushed names, which is the limit: run `wherry image prune`", maxTags)
+		return 0, apistatus.Errorf(http.StatusForbidden, "",
+			"the cluster has %d pushed names, which is the limit: run `wherry image prune`", maxTags)
 	}
 	state := s.store.Pending()
 	old := lookup.PushedTag(state, name)
