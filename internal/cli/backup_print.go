@@ -35,7 +35,7 @@ func (p *progress) open() (*backup.Reader, error) {
 
 func (p *progress) Read(data []byte) (int, error) {
 	if p.what != "" && time.Since(p.drawn) > 100*time.Millisecond {
-		p.screen.Draw([]terminal.Line{{{Text: fmt.Sprintf("%s %s: %s so far", p.verb, p.what, size(p.bytes))}}})
+		p.screen.Draw([]terminal.Line{{{Text: fmt.Sprintf("%s %s: %s so far", p.verb, p.what, terminal.Size(p.bytes))}}})
 		p.drawn = time.Now()
 	}
 	n, err := p.from.Read(data)
@@ -49,23 +49,6 @@ func (p *progress) end() {
 	}
 }
 
-func size(bytes int64) string {
-	switch {
-	case bytes >= 1<<30:
-		return fmt.Sprintf("%.2f GiB", float64(bytes)/(1<<30))
-	case bytes >= 1<<20:
-		return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
-	}
-	return fmt.Sprintf("%.1f KiB", float64(bytes)/(1<<10))
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}
-
 func summarize(c backup.Contents) string {
 	var bytes int64
 	var pause time.Duration
@@ -73,7 +56,8 @@ func summarize(c backup.Contents) string {
 		bytes, pause = bytes+w.Bytes, max(pause, w.Pause)
 	}
 	text := fmt.Sprintf("%s, %s and %s of %s",
-		count(c.Objects, "object"), count(len(c.Images), "image"), count(len(c.Wholes), "volume"), size(bytes))
+		terminal.Count(c.Objects, "object"), terminal.Count(len(c.Images), "image"),
+		terminal.Count(len(c.Wholes), "volume"), terminal.Size(bytes))
 	if pause > 0 {
 		text += fmt.Sprintf("; the longest pause was %v", max(pause.Round(time.Millisecond), time.Millisecond))
 	}
@@ -89,7 +73,7 @@ func sayGaps(screen *terminal.Screen, c backup.Contents) {
 // printContents lists a backup that has been read to its end.
 func printContents(screen *terminal.Screen, c backup.Contents) {
 	if !c.Full() {
-		screen.Say("The backup is whole. It holds %s, and no volumes or images.", count(c.Objects, "object"))
+		screen.Say("The backup is whole. It holds %s, and no volumes or images.", terminal.Count(c.Objects, "object"))
 		return
 	}
 	var text strings.Builder
@@ -97,7 +81,7 @@ func printContents(screen *terminal.Screen, c backup.Contents) {
 	fmt.Fprintln(table, "NODE\tCONTENT\tFILES\tSIZE")
 	for _, v := range c.Volumes {
 		if w, ok := c.Wholes[v.Name]; ok {
-			fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", v.Node, v, w.Files, size(w.Bytes))
+			fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", v.Node, v, w.Files, terminal.Size(w.Bytes))
 		}
 	}
 	for _, image := range c.Images {

@@ -217,7 +217,7 @@ func (o *restoreOptions) intoCluster(r *backup.Reader) error {
 	for _, v := range report.Volumes {
 		o.out.Say("Restored %s on node %s.", v, v.Node)
 	}
-	o.out.Say("Created %s, and updated %d.", count(report.Created, "object"), report.Updated)
+	o.out.Say("Created %s, and updated %d.", terminal.Count(report.Created, "object"), report.Updated)
 	if len(report.Problems) > 0 {
 		return fmt.Errorf("the rest was restored, but not these:\n%s", strings.Join(report.Problems, "\n"))
 	}

@@ -77,10 +77,10 @@ func applicationRow(s *ops.Status, app *ops.Application) []terminal.Line {
 		errors = terminal.Text(redIf(failing(*now)), rounded(100*now.Failures/now.Requests)+"%")
 	}
 	if now.Memory > 0 {
-		memory = plainCell(size(int64(now.Memory)))
+		memory = plainCell(terminal.Size(int64(now.Memory)))
 	}
 	if now.Disk > 0 {
-		volumes = plainCell(size(int64(now.Disk)))
+		volumes = plainCell(terminal.Size(int64(now.Disk)))
 	}
 	if len(app.Addresses) > 0 {
 		address = plainCell(app.Addresses[0])
@@ -161,7 +161,7 @@ func machineLines(s *ops.Status) []terminal.Line {
 		if used == 0 {
 			return nil
 		}
-		return terminal.Text(redIf(used >= nearlyFull*float32(of)), size(int64(used))+" of "+size(of))
+		return terminal.Text(redIf(used >= nearlyFull*float32(of)), terminal.Size(int64(used))+" of "+terminal.Size(of))
 	}
 	var rows [][]terminal.Line
 	for _, m := range s.Machines {

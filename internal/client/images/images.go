@@ -156,11 +156,3 @@ func (c *Client) open(ctx context.Context, method, path string, query url.Values
 	status.Code = int32(resp.StatusCode)
 	return nil, &apierrors.StatusError{ErrStatus: status}
 }
-
-// Size returns a number of bytes as people read it.
-func Size(n int64) string {
-	if n < 1<<20 {
-		return fmt.Sprintf("%.1f KiB", float64(n)/(1<<10))
-	}
-	return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20))
-}

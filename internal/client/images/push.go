@@ -179,10 +179,10 @@ func (p *push) sendLayer(ctx context.Context, arrived imageapi.Layer) error {
 	}
 	label, before := fmt.Sprintf("Layer %d of %d", i+1, len(p.digests)), p.sent
 	show := func(state string) {
-		p.screen.Draw([]terminal.Line{{{Text: label + ": " + Size(p.sent-before) + state}}})
+		p.screen.Draw([]terminal.Line{{{Text: label + ": " + terminal.Size(p.sent-before) + state}}})
 	}
 	if arrived.Size > 0 {
-		p.screen.Say("%s: resuming after %s", label, Size(arrived.Size))
+		p.screen.Say("%s: resuming after %s", label, terminal.Size(arrived.Size))
 	}
 	query := p.query()
 	query.Set("layer", arrived.Digest)
@@ -198,7 +198,7 @@ func (p *push) sendLayer(ctx context.Context, arrived imageapi.Layer) error {
 		return fmt.Errorf("layer %d of the archive: %w", i+1, err)
 	}
 	p.screen.Draw(nil)
-	p.screen.Say("%s: %s sent", label, Size(p.sent-before))
+	p.screen.Say("%s: %s sent", label, terminal.Size(p.sent-before))
 	return nil
 }
 
@@ -241,7 +241,7 @@ func (p *push) upload(ctx context.Context, layer v1.Layer, query url.Values, off
 func unreadable(err error) error { return fmt.Errorf("a layer in the archive cannot be read: %w", err) }
 
 func (p *push) report(commit imageapi.Commit) {
-	how := Size(p.sent) + " sent"
+	how := terminal.Size(p.sent) + " sent"
 	switch {
 	case p.plan.Node == "":
 		how = "the nodes are simulated, and need no layers"

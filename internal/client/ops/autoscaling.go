@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
+
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 )
 
 type autoscaler = autoscalingv2.HorizontalPodAutoscaler
@@ -67,7 +69,7 @@ func (c *Client) keepAutoscaled(ctx context.Context, it *item) error {
 	}
 	if differs {
 		c.warning("%s keeps its %s, since hpa/%s decides their number: remove spec.replicas from the file",
-			it.ref, count(live, "replica"), hpa.Name)
+			it.ref, terminal.Count(live, "replica"), hpa.Name)
 	}
 	return unstructured.SetNestedField(it.Unstructured.Object, live, "spec", "replicas")
 }
@@ -110,7 +112,7 @@ func autoscalerCondition(hpa *autoscaler, t autoscalingv2.HorizontalPodAutoscale
 }
 
 func autoscalerSummary(hpa *autoscaler) string {
-	text := fmt.Sprintf("asks for %s, %s", count(hpa.Status.DesiredReplicas, "replica"), rangeOf(hpa))
+	text := fmt.Sprintf("asks for %s, %s", terminal.Count(hpa.Status.DesiredReplicas, "replica"), rangeOf(hpa))
 	if autoscalerCondition(hpa, autoscalingv2.ScalingLimited).Reason == "TooManyReplicas" {
 		text += ", and the load needs more than maxReplicas"
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
@@ -109,7 +110,7 @@ func (s *state) failingRequests() (o *Obstacle) {
 		failing++
 		o = &Obstacle{
 			Reason: "FailingRequests",
-			Cause:  fmt.Sprintf("requests are failing in %s; in pod %s, %s", count(failing, "pod"), pod.Name, c.Message),
+			Cause:  fmt.Sprintf("requests are failing in %s; in pod %s, %s", terminal.Count(failing, "pod"), pod.Name, c.Message),
 			Remedy: "mend the application or what it depends on",
 		}
 		o.blame(pod)

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
@@ -101,7 +102,7 @@ func (s *state) restartNote() string {
 	if restarts == 0 {
 		return ""
 	}
-	note := ", after " + count(restarts, "restart")
+	note := ", after " + terminal.Count(restarts, "restart")
 	last, at := s.lastExit()
 	if last == nil || at.IsZero() {
 		return note

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/client/manifest"
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 )
 
 // DeployOptions are the choices of Deploy.
@@ -115,7 +116,7 @@ func (d *deployRun) applyAll(ctx context.Context, items []*item, n int) error {
 			err = it.locate(d.apply(ctx, it))
 		}
 		if err != nil {
-			return fmt.Errorf("%w\nOnly %d of %s were applied.", err, d.applied, count(len(items), "object"))
+			return fmt.Errorf("%w\nOnly %d of %s were applied.", err, d.applied, terminal.Count(len(items), "object"))
 		}
 		d.applied++
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
@@ -91,7 +92,8 @@ func (c *Client) whyListening(ctx context.Context, g *listening) (string, *Obsta
 	for _, l := range g.Status.Listeners {
 		routes += int(l.AttachedRoutes)
 	}
-	summary := fmt.Sprintf("it has %s, with %s attached", count(len(g.Status.Listeners), "listener"), count(routes, "route"))
+	summary := fmt.Sprintf("it has %s, with %s attached",
+		terminal.Count(len(g.Status.Listeners), "listener"), terminal.Count(routes, "route"))
 	for _, l := range g.Status.Listeners {
 		if o := unmet("", l.Conditions, names.Published); o != nil {
 			return fmt.Sprintf("%s; listener %s is not wholly published: %s", summary, l.Name, o.Cause), nil, nil
@@ -160,7 +162,7 @@ func (c *Client) whyRoute(ctx context.Context, r *route) (string, *Obstacle, err
 		}
 		unjudged = cmp.Or(unjudged, o)
 	}
-	return "it is attached, and has " + count(len(backends), "backend"), unjudged, nil
+	return "it is attached, and has " + terminal.Count(len(backends), "backend"), unjudged, nil
 }
 
 // whyNoParentStatus explains a reference that no controller has answered.

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/objects/annotations"
 )
@@ -67,7 +68,7 @@ func (c *Client) whyIngress(ctx context.Context, in *networkingv1.Ingress) (stri
 	if unjudged != nil {
 		return "it has an address", unjudged, nil
 	}
-	return "it has an address, and " + count(len(backends), "backend") + " that can serve", nil, nil
+	return "it has an address, and " + terminal.Count(len(backends), "backend") + " that can serve", nil, nil
 }
 
 // whyIsolated repeats the server's warning about NetworkPolicies, unless one has been written since, or none is left.

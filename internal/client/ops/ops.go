@@ -177,13 +177,5 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 	return context.WithTimeoutCause(ctx, cmp.Or(timeout, 1<<62), errTimeout(timeout))
 }
 
-// count returns a text such as "1 pod" or "2 pods".
-func count[N int | int32 | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}
-
 // Core returns the client of the core API group, which package logs takes.
 func (c *Client) Core() corev1client.CoreV1Interface { return c.core }

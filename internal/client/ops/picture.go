@@ -59,7 +59,7 @@ func (s *state) summary() string {
 	if s.current != nil {
 		now = s.current.tally().ready
 	}
-	text := fmt.Sprintf("%d of %s ready", now, count(s.desired(), "pod"))
+	text := fmt.Sprintf("%d of %s ready", now, terminal.Count(s.desired(), "pod"))
 	if s.current != nil && s.current.number > 0 {
 		text += fmt.Sprintf(" at revision %d", s.current.number)
 	}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
@@ -174,7 +175,7 @@ func (c *Client) surveyNodes(ctx context.Context, m *misfit) {
 		}
 	}
 	if more := len(nodes.Items) - maxListed; more > 0 {
-		m.lines, m.someNodeIsBigEnough = append(m.lines, "and "+count(more, "more node")), true
+		m.lines, m.someNodeIsBigEnough = append(m.lines, "and "+terminal.Count(more, "more node")), true
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 )
 
 // evictionBackOff is what a container waits for on a Wherry node that has just evicted another pod of its workload.
@@ -57,7 +59,7 @@ func (s *state) processLimit(pod *corev1.Pod) string {
 // shortages ends the summary of a workload that is ready, with what it has been through.
 func (s *state) shortages() (text string) {
 	if n := len(s.evictions()); n > 0 {
-		text = ", after " + count(n, "eviction")
+		text = ", after " + terminal.Count(n, "eviction")
 	}
 	if slices.ContainsFunc(s.current.pods, func(pod *corev1.Pod) bool { return s.processLimit(pod) != "" }) {
 		text += ", though a pod has met its limit on processes"

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/names"
 )
 
@@ -80,7 +81,7 @@ func (u *update) candidates(ctx context.Context) ([]kind, error) {
 	}
 	if u.File != nil {
 		if len(u.File) != 1 {
-			return nil, fmt.Errorf("the file must hold one controller, and has %s", count(len(u.File), "object"))
+			return nil, fmt.Errorf("the file must hold one controller, and has %s", terminal.Count(len(u.File), "object"))
 		}
 		items, err := u.resolve(ctx, u.File, true)
 		if err == nil {

@@ -7,6 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 )
 
 // ScaleOptions are the choices of Scale.
@@ -61,7 +63,7 @@ func (c *Client) Scale(ctx context.Context, args []string, o ScaleOptions) error
 		return err == nil && reached(obj, int64(o.Replicas)), err
 	})
 	if err != nil {
-		return fmt.Errorf("%s has not reached %s: %w", r, count(o.Replicas, "replica"), err)
+		return fmt.Errorf("%s has not reached %s: %w", r, terminal.Count(o.Replicas, "replica"), err)
 	}
 	return nil
 }

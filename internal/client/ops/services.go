@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
@@ -97,7 +98,7 @@ func (c *Client) whyEndpoints(ctx context.Context, svc *corev1.Service) (string,
 		return "", nil, err
 	}
 	serving := len(slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !objects.PodReady(&pod) }))
-	summary := fmt.Sprintf("%d of %s ready", serving, count(len(pods), "pod"))
+	summary := fmt.Sprintf("%d of %s ready", serving, terminal.Count(len(pods), "pod"))
 	if len(pods) == 0 {
 		if o := c.whyNoPods(ctx, svc); o != nil {
 			return summary, o, nil

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/wherry-k8s/wherry/internal/base/history"
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
@@ -141,7 +142,7 @@ func (c *Client) judge(ctx context.Context, in *inventory, applications []*Appli
 	}
 	if more := len(hearings) - maxJudged; more > 0 {
 		hearings = hearings[:maxJudged]
-		in.omitted = append(in.omitted, "the problems of "+count(more, "more object")+": ask for one namespace")
+		in.omitted = append(in.omitted, "the problems of "+terminal.Count(more, "more object")+": ask for one namespace")
 	}
 	var asking sync.WaitGroup
 	places := make(chan struct{}, judges)

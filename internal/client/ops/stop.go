@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/wherry-k8s/wherry/internal/client/terminal"
 )
 
 const finalizerRemedy = "see to the controller that owns the finalizer; if it is gone for good, remove the finalizer with kubectl edit"
@@ -230,7 +232,7 @@ func (c *Client) whyNotDeleted(ctx context.Context, r ref, obj *object) (*Obstac
 func deletionObstacle(left []*anyObject) *Obstacle {
 	o := &Obstacle{
 		Reason: "Deleting",
-		Cause:  count(len(left), "object") + " left",
+		Cause:  terminal.Count(len(left), "object") + " left",
 		Remedy: "wait, or shorten the wait with `wherry stop --grace-period`",
 	}
 	for _, s := range left[:min(len(left), maxListed)] {
