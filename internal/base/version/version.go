@@ -4,6 +4,7 @@ package version
 import (
 	"runtime"
 	"runtime/debug"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/version"
 )
@@ -13,6 +14,9 @@ const (
 	kubernetesMinor   = "37"
 	kubernetesRelease = "v1." + kubernetesMinor + ".2"
 )
+
+// suffix ends the version that a Wherry server reports.
+const suffix = "+wherry"
 
 // release is set by the linker in `make dist`.
 var release string
@@ -32,7 +36,10 @@ func Wherry() string {
 func Kubernetes() version.Info {
 	return version.Info{
 		Major: "1", Minor: kubernetesMinor, EmulationMajor: "1", EmulationMinor: kubernetesMinor,
-		GitVersion: kubernetesRelease + "+wherry",
+		GitVersion: kubernetesRelease + suffix,
 		GoVersion:  runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}
 }
+
+// IsWherry reports whether the GitVersion of a server is that of a Wherry.
+func IsWherry(gitVersion string) bool { return strings.HasSuffix(gitVersion, suffix) }

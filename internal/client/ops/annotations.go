@@ -5,41 +5,38 @@ import (
 	"crypto/tls"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/wherry-k8s/wherry/internal/base/version"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/objects/annotations"
 	"github.com/wherry-k8s/wherry/internal/objects/hosts"
 )
 
-func (c *Client) isWherry() bool {
-	server, err := c.discovery.ServerVersion()
-	return err == nil && strings.HasSuffix(server.GitVersion, "+wherry")
+func (c *Client) isWherry(ctx context.Context) bool {
+	server, err := c.discovery.ServerVersionWithContext(ctx)
+	return err == nil && version.IsWherry(server.GitVersion)
 }
 
 // listNetworking returns the objects of a resource of networking.k8s.io, in every namespace.
-func listNetworking[T any](ctx context.Context, c *Client, resource string) (all []*T, err error) {
+func listNetworking[T any](ctx context.Context, c *Client, resource string) ([]*T, error) {
 	k := kind{APIResource: metav1.APIResource{Group: networkingv1.GroupName, Version: "v1", Name: resource}}
 	list, err := c.api(k, "").List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
-	for i := range list.Items {
-		all = append(all, as[T](&list.Items[i]))
-	}
-	return all, nil
+	return allAs[T](list.Items), nil
 }
 
 // whyNotServed returns what keeps Wherry's ingress from serving an Ingress, whatever its backends. ours is false
 // for one of another cluster or controller. A user who may not list what it takes is told the latest event.
 func (c *Client) whyNotServed(ctx context.Context, in *networkingv1.Ingress, s *annotations.Settings) (o *Obstacle, ours bool) {
-	if !c.isWherry() {
+	if !c.isWherry(ctx) {
 		return nil, false
 	}
 	addressed := len(in.Status.LoadBalancer.Ingress) > 0

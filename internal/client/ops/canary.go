@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/wherry-k8s/wherry/internal/base/version"
 	"github.com/wherry-k8s/wherry/internal/client/terminal"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
@@ -22,14 +23,14 @@ import (
 const requestsWait = time.Second
 
 // askForCanary marks the Deployments among items, for this rollout alone.
-func (c *Client) askForCanary(items []*item) error {
-	version, err := c.discovery.ServerVersion()
+func (c *Client) askForCanary(ctx context.Context, items []*item) error {
+	server, err := c.discovery.ServerVersionWithContext(ctx)
 	if err != nil {
 		return err
 	}
-	if !strings.HasSuffix(version.GitVersion, "+wherry") {
+	if !version.IsWherry(server.GitVersion) {
 		return fmt.Errorf("--canary needs Wherry's own proxy and controller, which share the traffic and judge it, "+
-			"and this cluster is Kubernetes %s", version.GitVersion)
+			"and this cluster is Kubernetes %s", server.GitVersion)
 	}
 	marked := false
 	for _, it := range items {

@@ -20,10 +20,8 @@ import (
 // claimsOf returns the names of a pod's PVCs.
 func claimsOf(pod *corev1.Pod) (claims []string) {
 	for _, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			claims = append(claims, v.PersistentVolumeClaim.ClaimName)
-		} else if v.Ephemeral != nil {
-			claims = append(claims, pod.Name+"-"+v.Name)
+		if name := objects.ClaimOf(pod, &v); name != "" {
+			claims = append(claims, name)
 		}
 	}
 	return claims

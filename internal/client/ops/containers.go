@@ -61,13 +61,6 @@ func (s *state) containerObstacle(pod *corev1.Pod, c *corev1.ContainerStatus) *O
 	return nil
 }
 
-// warningOfContainer returns the latest warning about a container that begins in a certain way, or "".
-func (s *state) warningOfContainer(pod *corev1.Pod, container, prefix string) string {
-	return s.warningAbout(pod.UID, func(e *corev1.Event) bool {
-		return strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+container+"}") && strings.HasPrefix(e.Message, prefix)
-	})
-}
-
 // exitObstacle explains an exit, which may have been the node's doing.
 func (s *state) exitObstacle(pod *corev1.Pod, spec *corev1.Container, exit *corev1.ContainerStateTerminated) *Obstacle {
 	// Being stopped for a failed probe or hook looks like an exit on request, or by a signal.

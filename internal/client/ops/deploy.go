@@ -60,7 +60,7 @@ func (c *Client) Deploy(ctx context.Context, objects []manifest.Object, o Deploy
 	}
 	items, err := c.resolve(ctx, objects, o.OneNamespace)
 	if err == nil && o.Canary {
-		err = c.askForCanary(items)
+		err = c.askForCanary(ctx, items)
 	}
 	if err == nil {
 		err = c.check(ctx, items, items)

@@ -26,11 +26,8 @@ func (c *Client) whyNoHTTPS(ctx context.Context, in *networkingv1.Ingress) *Obst
 		return nil
 	}
 	latest := objects.CertificateEvents{}
-	events, err := c.core.Events(in.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(in.UID)})
-	if err == nil {
-		for i := range events.Items {
-			latest.Add(&events.Items[i])
-		}
+	for _, e := range c.eventsAbout(ctx, &in.ObjectMeta) {
+		latest.Add(&e)
 	}
 	var failed *Obstacle
 	for _, host := range objects.IngressHosts(in) {

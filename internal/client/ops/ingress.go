@@ -155,17 +155,3 @@ func (c *Client) portInUse(ctx context.Context, meta *metav1.ObjectMeta) *Obstac
 	}
 	return &Obstacle{Reason: "PortInUse", Cause: last.Message, Remedy: "choose another port, or free that one"}
 }
-
-// latestEvent returns nil if an object has none for any of some reasons, or none that the user may see.
-func (c *Client) latestEvent(ctx context.Context, meta *metav1.ObjectMeta, reasons ...string) (latest *corev1.Event) {
-	events, err := c.core.Events(meta.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(meta.UID)})
-	if err != nil {
-		return nil
-	}
-	for i := range events.Items {
-		if e := &events.Items[i]; slices.Contains(reasons, e.Reason) && (latest == nil || !e.LastTimestamp.Before(&latest.LastTimestamp)) {
-			latest = e
-		}
-	}
-	return latest
-}

@@ -179,3 +179,11 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 
 // Core returns the client of the core API group, which package logs takes.
 func (c *Client) Core() corev1client.CoreV1Interface { return c.core }
+
+func allAs[T any](items []object) []*T {
+	typed := make([]*T, len(items))
+	for i := range items {
+		typed[i] = as[T](&items[i])
+	}
+	return typed
+}

@@ -45,11 +45,6 @@ func (s *state) podObstacle(pod *corev1.Pod) (o *Obstacle) {
 	return cmp.Or(s.setupObstacle(pod, statuses), startingObstacle(pod, statuses))
 }
 
-// warningOf returns the latest warning about a pod that has one of some reasons, or "".
-func (s *state) warningOf(pod *corev1.Pod, reasons ...string) string {
-	return s.warningAbout(pod.UID, func(e *corev1.Event) bool { return slices.Contains(reasons, e.Reason) })
-}
-
 // failedByCluster explains a pod that has failed through no exit of its own.
 func failedByCluster(pod *corev1.Pod) *Obstacle {
 	reason, message := pod.Status.Reason, pod.Status.Message
@@ -204,4 +199,14 @@ func missing(message string) *Obstacle {
 		return nil
 	}
 	return o
+}
+
+// preempting explains a pod that the scheduler has nominated to a node.
+func preempting(pod *corev1.Pod) *Obstacle {
+	node := pod.Status.NominatedNodeName
+	return &Obstacle{
+		Reason: "Preempting",
+		Cause:  "a pod is waiting for pods of lower priority to stop on node " + node + ", to take their room",
+		Remedy: "wait for their grace periods to end; to see them: kubectl get pods -A --field-selector spec.nodeName=" + node,
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/wherry-k8s/wherry/internal/client/terminal"
 )
@@ -69,11 +68,7 @@ func (s *state) shortages() (text string) {
 
 // whyFull returns what a node has said of a bound PVC at its present size, or nil.
 func (c *Client) whyFull(ctx context.Context, claim *corev1.PersistentVolumeClaim) *Obstacle {
-	events, err := c.core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
-	if err != nil {
-		return nil
-	}
-	warnings := slices.DeleteFunc(events.Items, func(e corev1.Event) bool {
+	warnings := slices.DeleteFunc(c.eventsAbout(ctx, &claim.ObjectMeta), func(e corev1.Event) bool {
 		full := e.Reason == "VolumeNearlyFull" || e.Reason == "VolumeOverSize"
 		return !full || !strings.HasSuffix(e.Message, " "+claim.Status.Capacity.Storage().String())
 	})

@@ -70,14 +70,14 @@ func (d *deployRun) strays(ctx context.Context, items []*item) (strays []stray, 
 		wanted.Insert(it.kind.Group + it.id())
 	}
 	for _, k := range d.storedKinds() {
+		if !d.set.kinds.Has(k.groupKind()) {
+			continue
+		}
 		namespaces := []string{""}
 		if k.Namespaced {
 			namespaces = append(sets.List(d.set.namespaces), d.set.namespace)
 		}
 		for _, namespace := range namespaces {
-			if !d.set.kinds.Has(k.groupKind()) {
-				break
-			}
 			list, err := d.quietly(k, namespace).List(ctx, metav1.ListOptions{LabelSelector: setMember + "=" + d.set.id()})
 			if apierrors.IsForbidden(err) && k.holdsData() {
 				continue

@@ -19,12 +19,10 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/base/weight"
 	"github.com/wherry-k8s/wherry/internal/names"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
-const (
-	revisionNumber = "deployment.kubernetes.io/revision"
-	changeCause    = "kubernetes.io/change-cause"
-)
+const changeCause = "kubernetes.io/change-cause"
 
 // These are the outcomes of a revision. One that is not known is empty.
 const (
@@ -51,7 +49,7 @@ func (s *state) readRevisions(sets []*appsv1.ReplicaSet, controllerRevisions []*
 	}
 	for _, set := range sets {
 		r := &revision{ObjectMeta: &set.ObjectMeta, kind: builtin("apps", "ReplicaSet"), template: set.Spec.Template.DeepCopy()}
-		r.number, _ = strconv.ParseInt(set.Annotations[revisionNumber], 10, 64) // 0 if unreadable
+		r.number, _ = strconv.ParseInt(set.Annotations[objects.RevisionAnnotation], 10, 64) // 0 if unreadable
 		delete(r.template.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
 		if slices.ContainsFunc(set.Status.Conditions, func(c appsv1.ReplicaSetCondition) bool { return c.Type == names.Completed }) {
 			r.outcome = completed
@@ -88,7 +86,7 @@ func (s *state) readRevisions(sets []*appsv1.ReplicaSet, controllerRevisions []*
 	if s.current == nil && s.observed() && !s.Spec.Paused { // a webhook may have edited the copy
 		s.current = s.latest(func(r *revision) bool {
 			return r.Name == s.Status.UpdateRevision ||
-				s.Kind == "Deployment" && r.Annotations[revisionNumber] == s.Annotations[revisionNumber]
+				s.Kind == "Deployment" && r.Annotations[objects.RevisionAnnotation] == s.Annotations[objects.RevisionAnnotation]
 		})
 	}
 }

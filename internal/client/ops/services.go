@@ -73,7 +73,7 @@ func (c *Client) whyService(ctx context.Context, svc *corev1.Service) (string, *
 		remedy := "check that the cluster has a load balancer for it"
 		if class := svc.Spec.LoadBalancerClass; class != nil {
 			remedy = "check that the controller of the class " + *class + " runs, or create the Service with no loadBalancerClass"
-		} else if c.isWherry() {
+		} else if c.isWherry(ctx) {
 			remedy = noAddressRemedy
 		}
 		return "it has no address", c.whyNoAddress(ctx, &svc.ObjectMeta, remedy), nil
@@ -159,13 +159,8 @@ func (c *Client) warnOfServices(ctx context.Context, items []*item) {
 			if other.namespace != it.namespace || !other.kind.runsPods() {
 				continue
 			}
-			template := as[workload](other.Unstructured).Spec.Template
-			pod := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-			if other.kind.is("", "Pod") {
-				pod = *as[corev1.Pod](other.Unstructured)
-			}
-			if labels.SelectorFromSet(svc.Spec.Selector).Matches(labels.Set(pod.Labels)) {
-				pods = append(pods, pod)
+			if template := other.pod(); labels.SelectorFromSet(svc.Spec.Selector).Matches(labels.Set(template.Labels)) {
+				pods = append(pods, corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec})
 			}
 		}
 		var err error

@@ -3,7 +3,6 @@ package ops
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/wherry-k8s/wherry/internal/base/version"
 )
 
 // addressWait is how long a deploy waits in all to learn whether its ports are free.
@@ -31,11 +32,11 @@ func (c *Client) Survey(ctx context.Context) (site Site, err error) {
 	if err := c.discover(ctx); err != nil {
 		return site, err
 	}
-	version, err := c.discovery.ServerVersionWithContext(ctx)
+	server, err := c.discovery.ServerVersionWithContext(ctx)
 	if err != nil {
 		return site, err
 	}
-	site.Foreign = !strings.HasSuffix(version.GitVersion, "+wherry")
+	site.Foreign = !version.IsWherry(server.GitVersion)
 	_, err = c.core.Namespaces().Get(ctx, c.namespace, metav1.GetOptions{})
 	site.Exists = !apierrors.IsNotFound(err)
 	claims, err := c.core.PersistentVolumeClaims(c.namespace).List(ctx, metav1.ListOptions{})

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/wherry-k8s/wherry/internal/base/history"
 	"github.com/wherry-k8s/wherry/internal/client/terminal"
@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// maxJudged bounds the objects that a status asks `why` about, and judges how many it asks about at once.
-	maxJudged, judges = 200, 8
-	// DefaultSpan is how far back a status looks.
-	DefaultSpan = time.Hour
+	// maxJudged bounds the objects that a status asks `why` about.
+	maxJudged = 200
+	// defaultSpan is how far back a status looks.
+	defaultSpan = time.Hour
 )
 
 // Status is how a cluster, or one namespace, is doing. Whatever the cluster cannot give is left out.
@@ -120,8 +120,8 @@ func (c *Client) Status(ctx context.Context, o StatusOptions) (*Status, error) {
 	return s, ctx.Err()
 }
 
-// A hearing is one question to `why`.
-type hearing struct {
+// A question is one call of `why`, and its answer.
+type question struct {
 	ref
 	application *Application // nil for any other object
 	summary     string
@@ -131,34 +131,28 @@ type hearing struct {
 
 // judge sets the states of the applications that are in doubt, and returns their problems and those of some others, the worst first.
 func (c *Client) judge(ctx context.Context, in *inventory, applications []*Application, others []ref) (problems []Problem) {
-	var hearings []*hearing
+	var questions []*question
 	for _, app := range applications {
 		if app.inDoubt() {
-			hearings = append(hearings, &hearing{ref: app.state.ref, application: app})
+			questions = append(questions, &question{ref: app.state.ref, application: app})
 		}
 	}
 	for _, r := range others {
-		hearings = append(hearings, &hearing{ref: r})
+		questions = append(questions, &question{ref: r})
 	}
-	if more := len(hearings) - maxJudged; more > 0 {
-		hearings = hearings[:maxJudged]
+	if more := len(questions) - maxJudged; more > 0 {
+		questions = questions[:maxJudged]
 		in.omitted = append(in.omitted, "the problems of "+terminal.Count(more, "more object")+": ask for one namespace")
 	}
-	var asking sync.WaitGroup
-	places := make(chan struct{}, judges)
-	for _, h := range hearings {
-		places <- struct{}{}
-		asking.Go(func() {
-			defer func() { <-places }()
-			h.summary, h.obstacle, h.err = c.why(ctx, h.ref)
-		})
-	}
-	asking.Wait()
+	workqueue.ParallelizeUntil(ctx, parallelism, len(questions), func(i int) {
+		q := questions[i]
+		q.summary, q.obstacle, q.err = c.why(ctx, q.ref)
+	})
 
-	for _, h := range hearings {
-		if h.err != nil {
-			in.omit("why "+h.ref.String(), h.err)
-		} else if p, found := h.conclude(); found && !slices.ContainsFunc(problems, p.follows) {
+	for _, q := range questions {
+		if q.err != nil {
+			in.omit("why "+q.ref.String(), q.err)
+		} else if p, found := q.conclude(); found && !slices.ContainsFunc(problems, p.follows) {
 			problems = append(problems, p)
 		}
 	}
@@ -181,19 +175,19 @@ func (p Problem) follows(earlier Problem) bool {
 		strings.Contains(p.Cause, earlier.Cause)
 }
 
-func (h *hearing) conclude() (p Problem, found bool) {
-	o, app := h.obstacle, h.application
+func (q *question) conclude() (p Problem, found bool) {
+	o, app := q.obstacle, q.application
 	if app != nil {
-		app.Summary, app.State = h.summary, app.stateFor(o)
+		app.Summary, app.State = q.summary, app.stateFor(o)
 	}
 	if !o.known() || app != nil && app.State == Running {
 		return p, false
 	}
-	p = Problem{Subject: h.subject(), Obstacle: o, Notice: o.underWay() || app != nil && app.State != Failing}
+	p = Problem{Subject: q.subject(), Obstacle: o, Notice: o.underWay() || app != nil && app.State != Failing}
 	if app != nil {
 		p.Commands = app.state.commands(o)
 	} else {
-		p.Commands = h.ref.commands("kubectl describe %s", "kubectl edit %s")
+		p.Commands = q.ref.commands("kubectl describe %s", "kubectl edit %s")
 	}
 	return p, true
 }

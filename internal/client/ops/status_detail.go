@@ -116,9 +116,7 @@ func (in *inventory) around(app *Application) (refs []ref) {
 }
 
 func (a *Application) mounts(claim string) bool {
-	return slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool {
-		return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return objects.ClaimOf(pod, &v) == claim })
-	})
+	return slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return slices.Contains(claimsOf(pod), claim) })
 }
 
 func (in *inventory) volumesOf(app *Application, m measurements) (volumes []Volume) {

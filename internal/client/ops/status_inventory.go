@@ -48,14 +48,6 @@ func nodeKind() kind {
 	return k
 }
 
-func allAs[T any](items []object) []*T {
-	typed := make([]*T, len(items))
-	for i := range items {
-		typed[i] = as[T](&items[i])
-	}
-	return typed
-}
-
 // takeInventory fails if it cannot list the pods. It does without anything else.
 func (c *Client) takeInventory(ctx context.Context, namespace string) (*inventory, error) {
 	if err := c.discover(ctx); err != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +12,7 @@ import (
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"github.com/wherry-k8s/wherry/internal/base/history"
+	"github.com/wherry-k8s/wherry/internal/base/version"
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
@@ -41,10 +41,10 @@ type measurements struct {
 
 // readHistory asks only a Wherry, since another cluster would refuse the route as if the user lacked a right.
 func (c *Client) readHistory(ctx context.Context, in *inventory, path string, span time.Duration) (m measurements) {
-	if !strings.HasSuffix(in.version, "+wherry") || !slices.ContainsFunc(c.kinds, metricsKind("PodMetrics", "pods").same) {
+	if !version.IsWherry(in.version) || !slices.ContainsFunc(c.kinds, metricsKind("PodMetrics", "pods").same) {
 		return m
 	}
-	request := c.core.RESTClient().Get().AbsPath(path).Param(history.SpanParameter, cmp.Or(span, DefaultSpan).String())
+	request := c.core.RESTClient().Get().AbsPath(path).Param(history.SpanParameter, cmp.Or(span, defaultSpan).String())
 	body, err := request.Param("namespace", in.namespace).DoRaw(ctx)
 	var report history.Report
 	if err == nil {

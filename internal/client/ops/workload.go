@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/objects"
@@ -279,19 +277,4 @@ func (r *revision) tally() (n tally) {
 
 func podCondition(pod *corev1.Pod, t corev1.PodConditionType) corev1.PodCondition {
 	return ptr.Deref(objects.PodCondition(pod, t), corev1.PodCondition{})
-}
-
-// warningAbout returns the latest warning about an object that passes a test, or "".
-func (s *state) warningAbout(uid types.UID, wanted func(*corev1.Event) bool) string {
-	var latest *corev1.Event
-	at := func(e *corev1.Event) int64 { return cmp.Or(e.LastTimestamp.Time, e.EventTime.Time).Unix() }
-	for _, e := range s.events {
-		if e.InvolvedObject.UID == uid && wanted(e) && (latest == nil || at(e) >= at(latest)) {
-			latest = e
-		}
-	}
-	if latest == nil {
-		return ""
-	}
-	return latest.Message
 }
