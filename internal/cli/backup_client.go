@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,8 +13,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/wherry-k8s/wherry/internal/client/terminal"
@@ -57,23 +57,21 @@ func (f clusterFlags) server(cmd *cobra.Command) (*adminClient, error) {
 	}
 	admin.rest.Timeout = 0
 	client, err := rest.HTTPClientFor(admin.rest)
-	return &adminClient{client, strings.TrimSuffix(admin.rest.Host, "/")}, err
+	return &adminClient{admin.core, client, strings.TrimSuffix(admin.rest.Host, "/")}, err
 }
 
-// adminClient calls the routes that are Wherry's own.
+// adminClient calls the routes that are Wherry's own, with no limit on time.
 type adminClient struct {
+	core *corev1client.CoreV1Client
 	http *http.Client
 	url  string
 }
 
-// call returns the body of a success. The only PATCH that it makes is an apply.
+// call returns the body of a success.
 func (c *adminClient) call(ctx context.Context, method, route string, query url.Values, body io.Reader) (io.ReadCloser, error) {
 	req, err := http.NewRequestWithContext(ctx, method, c.url+"/"+route+"?"+query.Encode(), body)
 	if err != nil {
 		return nil, err
-	}
-	if method == http.MethodPatch {
-		req.Header.Set("Content-Type", "application/apply-patch+yaml")
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
@@ -125,16 +123,7 @@ func (c *adminClient) recordBackup(ctx context.Context, notes *terminal.Screen) 
 func (c *adminClient) applyRecord(ctx context.Context, manager string, data map[string]string) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	record, err := json.Marshal(corev1.ConfigMap{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: metav1.ObjectMeta{Name: objects.LastBackup}, Data: data,
-	})
-	if err != nil {
-		return err
-	}
-	route := "api/v1/namespaces/" + metav1.NamespaceSystem + "/configmaps/" + objects.LastBackup
-	body, err := c.call(ctx, http.MethodPatch, route, url.Values{"fieldManager": {manager}, "force": {"true"}}, bytes.NewReader(record))
-	if err != nil {
-		return err
-	}
-	return body.Close()
+	record := corev1apply.ConfigMap(objects.LastBackup, metav1.NamespaceSystem).WithData(data)
+	_, err := c.core.ConfigMaps(metav1.NamespaceSystem).Apply(ctx, record, metav1.ApplyOptions{FieldManager: manager, Force: true})
+	return err
 }

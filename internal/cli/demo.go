@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/wherry-k8s/wherry/internal/cli/demo"
@@ -23,7 +21,7 @@ Containers need Linux, root and runc. Without them the rollout is simulated.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			code, err := demo.Run(cmd.Context(), cmd.OutOrStdout())
 			if code != 0 {
-				os.Exit(code) // the copy of this program that failed has said why
+				return exitError{code: code} // the copy of this program that failed has said why
 			}
 			return err
 		},

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -118,7 +119,7 @@ func writeTestKubeconfig(_ context.Context, r *testRun, q testRequest) (string, 
 	if err != nil {
 		return "", err
 	}
-	path := dir + string(os.PathSeparator) + "kubeconfig"
+	path := filepath.Join(dir, "kubeconfig")
 	return path, kubeconfig.Write(path, config)
 }
 
