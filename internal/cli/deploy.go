@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/wherry-k8s/wherry/internal/client/compose"
+	"github.com/wherry-k8s/wherry/internal/client/images"
 	"github.com/wherry-k8s/wherry/internal/client/manifest"
 	"github.com/wherry-k8s/wherry/internal/client/ops"
 	"github.com/wherry-k8s/wherry/internal/client/terminal"
@@ -159,8 +160,7 @@ func (d *deployCommand) deployProject(ctx context.Context, c *ops.Client, o ops.
 	target := compose.Target{Foreign: site.Foreign, Claims: site.Claims, OtherIngress: site.OtherIngress, Images: d.project.Unbuilt()}
 	objects, err := d.convert(target) // so that no mistake has to wait for a build
 	if err == nil && len(target.Images) > 0 && !o.DryRun {
-		config, _ := d.restConfig() // The client was made from it.
-		if target.Images, err = d.project.Build(ctx, config, d.ErrOrStderr()); err == nil {
+		if target.Images, err = d.build(ctx); err == nil {
 			objects, err = d.convert(target)
 		}
 	}
@@ -176,4 +176,14 @@ func (d *deployCommand) deployProject(ctx context.Context, c *ops.Client, o ops.
 		return d.project.Active(labels) || d.prune && !d.project.Dormant(labels)
 	}
 	return c.Deploy(ctx, append(objects, d.objects...), o)
+}
+
+// build returns the names of the project's images, once they have been built and pushed.
+func (d *deployCommand) build(ctx context.Context) (map[string]string, error) {
+	config, _ := d.restConfig() // The command's client was made from it.
+	cluster, err := images.New(config)
+	if err != nil {
+		return nil, err
+	}
+	return d.project.Build(ctx, cluster, d.ErrOrStderr())
 }

@@ -227,7 +227,9 @@ func TestAPushedImageOutlivesTheLeaderAndANode(t *testing.T) {
 	a := worker{newCluster(t), s.lan.add("a-worker")}
 	follower.admit(a)
 	has := func() bool {
-		has, err := images.Has(t.Context(), follower.restConfig(), "web")
+		client, err := images.New(follower.restConfig())
+		follower.must("", err)
+		has, err := client.Has(t.Context(), "web")
 		follower.must("", err)
 		return has
 	}

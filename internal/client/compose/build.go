@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
-	"k8s.io/client-go/rest"
 
 	"github.com/wherry-k8s/wherry/internal/base/imagearchive"
 	"github.com/wherry-k8s/wherry/internal/client/images"
@@ -38,7 +37,7 @@ func (p *Project) repository(service string) string {
 
 // Build has the user's own builder make the services' images, and pushes them. It returns their
 // names, which are by content, so that only a changed image rolls, and a rollback finds its own.
-func (p *Project) Build(ctx context.Context, cluster *rest.Config, progress io.Writer) (map[string]string, error) {
+func (p *Project) Build(ctx context.Context, cluster *images.Client, progress io.Writer) (map[string]string, error) {
 	built := p.Unbuilt()
 	names := slices.Sorted(maps.Keys(built))
 	if len(names) == 0 {
@@ -49,7 +48,7 @@ func (p *Project) Build(ctx context.Context, cluster *rest.Config, progress io.W
 	if b.program, err = findBuilder(); err != nil {
 		return nil, fmt.Errorf("%s: %w", p.sources.describe(path{"services", names[0], "build"}), err)
 	}
-	if b.platform, err = images.Platform(ctx, cluster); err != nil {
+	if b.platform, err = cluster.Platform(ctx); err != nil {
 		return nil, err
 	}
 	if b.dir, err = os.MkdirTemp("", "wherry-build-"); err != nil {
@@ -78,7 +77,7 @@ func findBuilder() (string, error) {
 
 type builder struct {
 	*Project
-	cluster                *rest.Config
+	cluster                *images.Client
 	progress               io.Writer
 	program, platform, dir string
 }
@@ -101,25 +100,28 @@ func (b builder) buildAndPush(ctx context.Context, service string) (name string,
 			return "", fmt.Errorf("%s %s failed: %w", b.program, step[0], err)
 		}
 	}
-	id, err := b.imageID(archive)
+	saved, err := os.Open(archive)
 	if err != nil {
+		return "", err
+	}
+	defer saved.Close()
+	id, err := b.imageID(saved)
+	if err != nil {
+		return "", err
+	}
+	if _, err := saved.Seek(0, io.SeekStart); err != nil {
 		return "", err
 	}
 	name = b.repository(service) + ":" + id
-	return name, images.Push(ctx, b.cluster, archive, name, b.progress)
+	return name, b.cluster.Push(ctx, saved, name, b.progress)
 }
 
 // imageID returns the start of the digest of an image's configuration. The builder's own ID may cover an attestation, which has the time.
-func (b builder) imageID(archive string) (string, error) {
-	f, err := os.Open(archive)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = f.Close() }()
+func (b builder) imageID(archive io.Reader) (string, error) {
 	dir := filepath.Join(b.dir, "unpacked")
 	defer os.RemoveAll(dir)
 	_, architecture, _ := strings.Cut(b.platform, "/")
-	entries, err := imagearchive.Read(f, dir, imagearchive.PlatformsOf(architecture, "armv7l"), "built")
+	entries, err := imagearchive.Read(archive, dir, imagearchive.PlatformsOf(architecture, "armv7l"), "built")
 	if err != nil {
 		return "", err
 	}

@@ -25,9 +25,6 @@ const (
 	maxAnswerBytes = 32 << 20
 )
 
-// ErrNotWherry marks a cluster that has no place for images.
-var ErrNotWherry = errors.New("is not a Wherry server that takes images: upgrade it if it is one, or else use an image registry")
-
 // Client reaches the images of one cluster.
 type Client struct {
 	http   *http.Client
@@ -47,11 +44,7 @@ func New(config *rest.Config) (*Client, error) {
 }
 
 // Platform returns that of most of the cluster's nodes, as in linux/amd64. Any known user may ask.
-func Platform(ctx context.Context, config *rest.Config) (string, error) {
-	c, err := New(config)
-	if err != nil {
-		return "", err
-	}
+func (c *Client) Platform(ctx context.Context) (string, error) {
 	architecture, err := c.architecture(ctx)
 	if err != nil {
 		return "", err
@@ -60,11 +53,7 @@ func Platform(ctx context.Context, config *rest.Config) (string, error) {
 }
 
 // Has reports whether a name has been pushed, and a Ready node has its image. It takes the right to push.
-func Has(ctx context.Context, config *rest.Config, name string) (has bool, err error) {
-	c, err := New(config)
-	if err != nil {
-		return false, err
-	}
+func (c *Client) Has(ctx context.Context, name string) (has bool, err error) {
 	err = c.ask(ctx, http.MethodGet, imageapi.HasPath, url.Values{"name": {name}}, nil, &has)
 	return has, err
 }
@@ -147,7 +136,8 @@ func (c *Client) open(ctx context.Context, method, path string, query url.Values
 	case code == http.StatusUnauthorized:
 		return nil, apierrors.NewUnauthorized("the server refuses the kubeconfig's credential: it may have expired, or been revoked")
 	case !ours && (code == http.StatusOK || code == http.StatusForbidden || code == http.StatusNotFound):
-		return nil, fmt.Errorf("%s %w", c.server, ErrNotWherry)
+		return nil, fmt.Errorf("%s is not a Wherry server that takes images: upgrade it if it is one, or else use an image registry",
+			c.server)
 	}
 	var status metav1.Status
 	if json.NewDecoder(io.LimitReader(resp.Body, maxAnswerBytes)).Decode(&status) != nil || status.Message == "" {

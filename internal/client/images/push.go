@@ -17,7 +17,6 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/rest"
 
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 	"github.com/wherry-k8s/wherry/internal/base/imagearchive"
@@ -34,20 +33,7 @@ const (
 
 // Push sends the cluster the layers that it lacks of the images in an archive, which is what
 // `docker save` writes or an OCI layout. With a name, the archive must hold one image, which gets that name.
-func Push(ctx context.Context, config *rest.Config, path, name string, progress io.Writer) error {
-	c, err := New(config)
-	if err != nil {
-		return err
-	}
-	archive, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	return c.Push(ctx, archive, name, progress)
-}
-
-// Push is the function of that name, for a stream. It keeps the archive in a temporary directory meanwhile.
+// It keeps the archive in a temporary directory meanwhile.
 func (c *Client) Push(ctx context.Context, archive io.Reader, name string, progress io.Writer) error {
 	architecture, err := c.architecture(ctx)
 	if err != nil {
