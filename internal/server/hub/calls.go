@@ -3,10 +3,12 @@ package hub
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -162,55 +164,29 @@ func (h *Hub) isLinked(name string) bool {
 
 func joined(n *corev1.Node) bool { return n != nil && n.Annotations[names.NodeKey] != "" }
 
-// Drain returns once every Ready node but the pod's own has stopped sending it
-// traffic, or when ctx ends.
-func (h *Hub) Drain(ctx context.Context, pod *corev1.Pod) {
-	var others sync.WaitGroup
-	defer others.Wait()
-	if local := h.Local(); local != nil && !local.Serves(pod.Spec.NodeName) {
-		others.Go(func() { local.Release(ctx, pod) })
-	}
-	// Other nodes have no right to the rest of the pod.
-	outline := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, DeletionTimestamp: pod.DeletionTimestamp},
-		Status:     corev1.PodStatus{PodIP: pod.Status.PodIP},
-	}
-	h.callAll(ctx, nodeapi.Call{Release: outline}, pod.Spec.NodeName)
-}
+// Connected reports whether a node can be asked anything now.
+func (h *Hub) Connected(node string) bool { return h.isLocal(node) || h.isLinked(node) }
 
-// SyncEdges returns once the edge of every Ready node serves what is now durable, or when ctx ends.
-func (h *Hub) SyncEdges(ctx context.Context) {
-	if local := h.Local(); local != nil {
-		local.SyncEdge(ctx)
-	}
-	h.callAll(ctx, nodeapi.Call{SyncEdge: true}, "")
-}
+const maxFetchedBytes = 4 << 20
 
-// callAll waits for the answers of the joined nodes that are Ready, except for one.
-func (h *Hub) callAll(ctx context.Context, call nodeapi.Call, except string) {
-	var calls sync.WaitGroup
-	defer calls.Wait()
-	for n := range kinds.Nodes.List(h.store.Durable(), "") {
-		if n.Name != except && joined(n) && objects.NodeReady(n) {
-			calls.Go(func() {
-				if conn, _ := h.call(ctx, n.Name, call); conn != nil {
-					_ = conn.Close()
-				}
-			})
-		}
-	}
-}
+var errNoSuchPath = errors.New("its agent is of an earlier version")
 
-// serveDrain lasts until the node, which bounds the drain, gives up.
-func (h *Hub) serveDrain(c *api.Call, id nodeauth.Identity) error {
-	var ref corev1.ObjectReference
-	if err := decode(c, &ref); err != nil {
+// fetch decodes the JSON that a joined node answers a GET with.
+func (h *Hub) fetch(ctx context.Context, name, path string, into any) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+name+path, nil)
+	if err != nil {
 		return err
 	}
-	pod := kinds.Pods.Get(h.store.Durable(), ref.Namespace, ref.Name)
-	if pod == nil || pod.UID != ref.UID || pod.Spec.NodeName != id.Name {
-		return apierrors.NewNotFound(corev1.Resource("pods"), ref.Name)
+	resp, err := h.transport(ctx, name).RoundTrip(req)
+	if err != nil {
+		return err
 	}
-	h.Drain(c.Context(), pod)
-	return c.Context().Err()
+	defer resp.Body.Close()
+	switch resp.StatusCode {
+	case http.StatusOK:
+		return json.NewDecoder(io.LimitReader(resp.Body, maxFetchedBytes)).Decode(into)
+	case http.StatusNotFound:
+		return errNoSuchPath
+	}
+	return fmt.Errorf("its agent answered with the status %d", resp.StatusCode)
 }

@@ -63,7 +63,7 @@ func (h *Hub) ResolveService(namespace, name string, port int32) (address string
 	}
 	return e.address.String(), func(ctx context.Context) (net.Conn, error) {
 		// A pod outlives its agent, and a server with a route to it need not wait for that.
-		if h.cfg.Routed && !h.reaches(e.pod) {
+		if h.cfg.Routed && !h.Connected(e.pod.Spec.NodeName) {
 			return direct(ctx)
 		}
 		conn, err := h.dial(ctx, podPort(e.pod, e.address.Port()))
@@ -109,12 +109,8 @@ func (h *Hub) choose(endpoints []endpoint) (_ endpoint, ok bool) {
 		return endpoint{}, false
 	}
 	rand.Shuffle(len(endpoints), func(i, j int) { endpoints[i], endpoints[j] = endpoints[j], endpoints[i] })
-	first := slices.IndexFunc(endpoints, func(e endpoint) bool { return e.pod == nil || h.reaches(e.pod) })
+	first := slices.IndexFunc(endpoints, func(e endpoint) bool { return e.pod == nil || h.Connected(e.pod.Spec.NodeName) })
 	return endpoints[max(first, 0)], true
-}
-
-func (h *Hub) reaches(pod *corev1.Pod) bool {
-	return h.isLocal(pod.Spec.NodeName) || h.isLinked(pod.Spec.NodeName)
 }
 
 func podPort(pod *corev1.Pod, port uint16) nodeapi.Destination {

@@ -17,9 +17,6 @@ import (
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 )
 
-// Connected reports whether a node can be asked anything now.
-func (h *Hub) Connected(node string) bool { return h.isLocal(node) || h.isLinked(node) }
-
 // Images is nodeapi.Agent.Images for any node. A joined node's answer may take any time, for as long as its link lasts.
 func (h *Hub) Images(ctx context.Context, node string, call nodeapi.ImageCall, body io.Reader) (io.ReadCloser, error) {
 	if h.isLocal(node) {

@@ -79,7 +79,7 @@ func (h *Hub) serveKubelet(c *api.Call, node *corev1.Node, path string) error {
 		}
 		return c.SendJSON(list)
 	case "/healthz":
-		if !h.isLocal(node.Name) && !h.isLinked(node.Name) {
+		if !h.Connected(node.Name) {
 			return proxy.Unreachable(errUnlinked)
 		}
 		_, err := io.WriteString(c.Writer, "ok")

@@ -62,14 +62,3 @@ func (h *Hub) loggedRunsOf(ctx context.Context, node, namespace string) (runs []
 	}
 	return runs, nil
 }
-
-// nodeForStream returns the node that a call for a pod's log or streams goes to: that of the run which it names, or else the pod's.
-func (h *Hub) nodeForStream(c *api.Call) *corev1.Node {
-	state, name := h.store.Durable(), ""
-	if c.Info.Subresource == "log" && c.Query().Has(logapi.UIDParam) {
-		name = c.Query().Get(logapi.NodeParam)
-	} else if pod := kinds.Pods.Get(state, c.Namespace, c.Info.Name); pod != nil {
-		name = pod.Spec.NodeName
-	}
-	return kinds.Nodes.Get(state, "", name)
-}

@@ -1,26 +1,25 @@
 package hub
 
 import (
-	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
 	"net/http"
-	"slices"
+	"net/http/httputil"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"github.com/wherry-k8s/wherry/internal/api"
+	"github.com/wherry-k8s/wherry/internal/base/logapi"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/node/streams"
 	"github.com/wherry-k8s/wherry/internal/registry"
-	"github.com/wherry-k8s/wherry/internal/store"
 )
 
 // Streams returns the part of the API that leads to a pod's logs and processes.
@@ -37,7 +36,7 @@ func (h *Hub) Streams() []api.Endpoint {
 					}
 				}
 				if node := h.nodeForStream(c); joined(node) {
-					return h.proxy(c, node.Name)
+					return h.relay(c, node.Name)
 				}
 				if local := h.Local(); local != nil {
 					local.ServeHTTP(c.Writer, c.Request)
@@ -53,18 +52,6 @@ func (h *Hub) Streams() []api.Endpoint {
 		stream("attach", "PodAttachOptions", "create", "get"),
 		stream("exec", "PodExecOptions", "create", "get"),
 		stream("portforward", "PodPortForwardOptions", "create", "get"),
-	}
-}
-
-// Metrics returns the part of the API that tells what pods and nodes use.
-func (h *Hub) Metrics() []api.Endpoint {
-	return []api.Endpoint{
-		metrics(h.store, kinds.Pods, "PodMetrics", h.podMetrics, func(items []metricsv1beta1.PodMetrics) runtime.Object {
-			return &metricsv1beta1.PodMetricsList{Items: items}
-		}),
-		metrics(h.store, kinds.Nodes, "NodeMetrics", h.nodeMetrics, func(items []metricsv1beta1.NodeMetrics) runtime.Object {
-			return &metricsv1beta1.NodeMetricsList{Items: items}
-		}),
 	}
 }
 
@@ -102,36 +89,40 @@ func admitConnection(r *registry.Registry, c *api.Call, kind string) error {
 	return r.Admit(c.Context(), &registry.Write{Request: c.WriteRequest(registry.Connect, nil), New: options})
 }
 
-// metrics serves the measurements M of a table's objects.
-func metrics[T store.Object, M any, PM interface {
-	*M
-	runtime.Object
-}](s *store.Store, table store.Table[T], kind string, measure func(context.Context, []T) []M, list func([]M) runtime.Object) api.Endpoint {
-	version := metricsv1beta1.SchemeGroupVersion
-	return api.Endpoint{
-		GroupVersion: version,
-		APIResource: metav1.APIResource{
-			Name: table.Resource(), Namespaced: table.Resource() == kinds.Pods.Resource(), Kind: kind, Verbs: []string{"get", "list"},
+// relay passes a call for a pod's log or streams to the joined node that has the pod.
+func (h *Hub) relay(c *api.Call, name string) (err error) {
+	(&httputil.ReverseProxy{
+		Transport: h.transport(c.Context(), name), FlushInterval: -1,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host = "http", name
+			// A node is to learn nothing by which it could act as the caller.
+			maps.DeleteFunc(r.Out.Header, func(header string, _ []string) bool {
+				return header != "Connection" && header != "Upgrade" && header != "X-Stream-Protocol-Version" &&
+					!strings.HasPrefix(header, "Sec-Websocket-")
+			})
 		},
-		Serve: func(c *api.Call) error {
-			byLabel, labelErr := labels.Parse(c.Query().Get("labelSelector"))
-			byField, fieldErr := fields.ParseSelector(c.Query().Get("fieldSelector"))
-			if err := errors.Join(labelErr, fieldErr); err != nil {
-				return apierrors.NewBadRequest(err.Error())
+		ModifyResponse: func(resp *http.Response) error {
+			if resp.Header.Get("Location") != "" { // the client would follow with its credentials
+				return errors.New("its agent answered with a redirect")
 			}
-			one := c.Info.Verb == "get"
-			items := measure(c.Context(), slices.DeleteFunc(slices.Collect(table.List(s.Durable(), c.Namespace)), func(obj T) bool {
-				return one && obj.GetName() != c.Info.Name || !byLabel.Matches(labels.Set(obj.GetLabels())) ||
-					!byField.Matches(fields.Set{"metadata.name": obj.GetName(), "metadata.namespace": obj.GetNamespace()})
-			}))
-			answer, gvk := list(append([]M{}, items...)), version.WithKind(kind+"List")
-			if one && len(items) == 0 {
-				return apierrors.NewNotFound(version.WithResource(table.Resource()).GroupResource(), c.Info.Name)
-			} else if one {
-				answer, gvk = PM(&items[0]), version.WithKind(kind)
-			}
-			answer.GetObjectKind().SetGroupVersionKind(gvk)
-			return c.Reply(http.StatusOK, answer)
+			api.Confine(resp)
+			return nil
 		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) {
+			err = apierrors.NewServiceUnavailable(fmt.Sprintf("node %q cannot be reached: %v", name, failure))
+		},
+		ErrorLog: slog.NewLogLogger(h.cfg.Log.Handler(), slog.LevelDebug),
+	}).ServeHTTP(c.Writer, c.Request)
+	return err
+}
+
+// nodeForStream returns the node that a call for a pod's log or streams goes to: that of the run which it names, or else the pod's.
+func (h *Hub) nodeForStream(c *api.Call) *corev1.Node {
+	state, name := h.store.Durable(), ""
+	if c.Info.Subresource == "log" && c.Query().Has(logapi.UIDParam) {
+		name = c.Query().Get(logapi.NodeParam)
+	} else if pod := kinds.Pods.Get(state, c.Namespace, c.Info.Name); pod != nil {
+		name = pod.Spec.NodeName
 	}
+	return kinds.Nodes.Get(state, "", name)
 }

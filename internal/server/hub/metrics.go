@@ -2,22 +2,19 @@ package hub
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"log/slog"
 	"maps"
 	"net/http"
-	"net/http/httputil"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"github.com/wherry-k8s/wherry/internal/api"
@@ -26,37 +23,53 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-const (
-	// measureTimeout is how long a list of metrics waits for a node before it leaves it out.
-	measureTimeout  = 10 * time.Second
-	maxFetchedBytes = 4 << 20
-)
+// measureTimeout is how long a list of metrics waits for a node before it leaves it out.
+const measureTimeout = 10 * time.Second
 
-// proxy passes a call for a pod's log or streams to the joined node that has the pod.
-func (h *Hub) proxy(c *api.Call, name string) (err error) {
-	(&httputil.ReverseProxy{
-		Transport: h.transport(c.Context(), name), FlushInterval: -1,
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Scheme, r.Out.URL.Host = "http", name
-			// A node is to learn nothing by which it could act as the caller.
-			maps.DeleteFunc(r.Out.Header, func(header string, _ []string) bool {
-				return header != "Connection" && header != "Upgrade" && header != "X-Stream-Protocol-Version" &&
-					!strings.HasPrefix(header, "Sec-Websocket-")
-			})
+// Metrics returns the part of the API that tells what pods and nodes use.
+func (h *Hub) Metrics() []api.Endpoint {
+	return []api.Endpoint{
+		metrics(h.store, kinds.Pods, "PodMetrics", h.podMetrics, func(items []metricsv1beta1.PodMetrics) runtime.Object {
+			return &metricsv1beta1.PodMetricsList{Items: items}
+		}),
+		metrics(h.store, kinds.Nodes, "NodeMetrics", h.nodeMetrics, func(items []metricsv1beta1.NodeMetrics) runtime.Object {
+			return &metricsv1beta1.NodeMetricsList{Items: items}
+		}),
+	}
+}
+
+// metrics serves the measurements M of a table's objects.
+func metrics[T store.Object, M any, PM interface {
+	*M
+	runtime.Object
+}](s *store.Store, table store.Table[T], kind string, measure func(context.Context, []T) []M, list func([]M) runtime.Object) api.Endpoint {
+	version := metricsv1beta1.SchemeGroupVersion
+	return api.Endpoint{
+		GroupVersion: version,
+		APIResource: metav1.APIResource{
+			Name: table.Resource(), Namespaced: table.Resource() == kinds.Pods.Resource(), Kind: kind, Verbs: []string{"get", "list"},
 		},
-		ModifyResponse: func(resp *http.Response) error {
-			if resp.Header.Get("Location") != "" { // the client would follow with its credentials
-				return errors.New("its agent answered with a redirect")
+		Serve: func(c *api.Call) error {
+			byLabel, labelErr := labels.Parse(c.Query().Get("labelSelector"))
+			byField, fieldErr := fields.ParseSelector(c.Query().Get("fieldSelector"))
+			if err := errors.Join(labelErr, fieldErr); err != nil {
+				return apierrors.NewBadRequest(err.Error())
 			}
-			api.Confine(resp)
-			return nil
+			one := c.Info.Verb == "get"
+			items := measure(c.Context(), slices.DeleteFunc(slices.Collect(table.List(s.Durable(), c.Namespace)), func(obj T) bool {
+				return one && obj.GetName() != c.Info.Name || !byLabel.Matches(labels.Set(obj.GetLabels())) ||
+					!byField.Matches(fields.Set{"metadata.name": obj.GetName(), "metadata.namespace": obj.GetNamespace()})
+			}))
+			answer, gvk := list(append([]M{}, items...)), version.WithKind(kind+"List")
+			if one && len(items) == 0 {
+				return apierrors.NewNotFound(version.WithResource(table.Resource()).GroupResource(), c.Info.Name)
+			} else if one {
+				answer, gvk = PM(&items[0]), version.WithKind(kind)
+			}
+			answer.GetObjectKind().SetGroupVersionKind(gvk)
+			return c.Reply(http.StatusOK, answer)
 		},
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) {
-			err = apierrors.NewServiceUnavailable(fmt.Sprintf("node %q cannot be reached: %v", name, failure))
-		},
-		ErrorLog: slog.NewLogLogger(h.cfg.Log.Handler(), slog.LevelDebug),
-	}).ServeHTTP(c.Writer, c.Request)
-	return err
+	}
 }
 
 func (h *Hub) podMetrics(ctx context.Context, pods []*corev1.Pod) (items []metricsv1beta1.PodMetrics) {
@@ -106,25 +119,4 @@ func gather[T store.Object, M any, PM interface {
 	asking.Wait()
 	slices.SortFunc(items, func(a, b M) int { return keyOf(PM(&a)).Compare(keyOf(PM(&b))) })
 	return items
-}
-
-var errNoSuchPath = errors.New("its agent is of an earlier version")
-
-func (h *Hub) fetch(ctx context.Context, name, path string, into any) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+name+path, nil)
-	if err != nil {
-		return err
-	}
-	resp, err := h.transport(ctx, name).RoundTrip(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	switch resp.StatusCode {
-	case http.StatusOK:
-		return json.NewDecoder(io.LimitReader(resp.Body, maxFetchedBytes)).Decode(into)
-	case http.StatusNotFound:
-		return errNoSuchPath
-	}
-	return fmt.Errorf("its agent answered with the status %d", resp.StatusCode)
 }
