@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
@@ -47,4 +48,19 @@ func judgeByConditions(r ref, obj *object) (summary string, o *Obstacle) {
 		}
 	}
 	return strings.Join(met, ", "), nil
+}
+
+// anyObject holds what objects of every kind have: a kind, metadata and conditions.
+type anyObject struct {
+	Kind              string `json:"kind"`
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		Conditions []condition `json:"conditions"`
+	} `json:"status"`
+}
+
+func (s *anyObject) String() string { return strings.ToLower(s.Kind) + "/" + s.Name }
+
+func (s *anyObject) isTrue(conditionType string) bool {
+	return slices.ContainsFunc(s.Status.Conditions, func(c condition) bool { return c.Type == conditionType && c.Status == "True" })
 }

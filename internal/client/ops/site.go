@@ -84,3 +84,8 @@ func (c *Client) warnOfTakenPorts(ctx context.Context, items []*item) {
 		}
 	}
 }
+
+func (c *Client) isWherry(ctx context.Context) bool {
+	server, err := c.discovery.ServerVersionWithContext(ctx)
+	return err == nil && version.IsWherry(server.GitVersion)
+}

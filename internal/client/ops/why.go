@@ -97,20 +97,6 @@ func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, e
 	return summary + c.autoscalingNote(ctx, r), o, nil
 }
 
-// blameHolder adds to the obstacle of a deletion the pod that holds a PVC, or the node that holds a pod.
-func (c *Client) blameHolder(ctx context.Context, r ref, obj *object, o *Obstacle) {
-	switch {
-	case r.kind.is("", "PersistentVolumeClaim"):
-		if pod := c.userOf(ctx, r.namespace, r.name); pod != nil {
-			o.Remedy = fmt.Sprintf("delete pod %s, which uses it, or the workload of that pod", pod.Name)
-		}
-	case r.kind.is("", "Pod") && len(obj.GetFinalizers()) == 0:
-		if down := c.whyNodeIsDown(ctx, as[corev1.Pod](obj)); down != nil {
-			o.Details, o.Remedy = append(o.Details, down.Cause), down.Remedy
-		}
-	}
-}
-
 // explain says why a workload is not done, with the details that take further requests.
 func (c *Client) explain(ctx context.Context, s *state) *Obstacle {
 	o := s.obstacle()

@@ -11,17 +11,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/wherry-k8s/wherry/internal/base/version"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/objects/annotations"
 	"github.com/wherry-k8s/wherry/internal/objects/hosts"
 )
-
-func (c *Client) isWherry(ctx context.Context) bool {
-	server, err := c.discovery.ServerVersionWithContext(ctx)
-	return err == nil && version.IsWherry(server.GitVersion)
-}
 
 // listNetworking returns the objects of a resource of networking.k8s.io, in every namespace.
 func listNetworking[T any](ctx context.Context, c *Client, resource string) ([]*T, error) {
