@@ -7,7 +7,7 @@ import (
 	"io"
 )
 
-// maxCheckpointBytes is well over what MaxSeries take as text.
+// maxCheckpointBytes is well over what maxSeries take as text.
 const maxCheckpointBytes = 256 << 20
 
 // Save writes a checkpoint: gzipped lines of JSON, the head and then each series.
@@ -34,7 +34,7 @@ func (h *History) Load(r io.Reader) error {
 	if err := lines.Decode(&h.head); err != nil {
 		return err
 	}
-	for len(h.series) < MaxSeries {
+	for len(h.series) < maxSeries {
 		s := &series{}
 		if err := lines.Decode(s); errors.Is(err, io.EOF) {
 			break

@@ -17,8 +17,8 @@ import (
 const (
 	// MaxSpan is how long anything is kept.
 	MaxSpan = 7 * 24 * time.Hour
-	// MaxSeries bounds the subjects. One with a whole week takes about 30 KiB.
-	MaxSeries   = 1000
+	// maxSeries bounds the subjects. One with a whole week takes about 30 KiB.
+	maxSeries   = 1000
 	maxRollouts = 100
 	// recentSeconds is the least that a series' Now is averaged over.
 	recentSeconds = 30
@@ -231,7 +231,7 @@ func (s *series) noteRollouts(revisions Revisions, last, now time.Time) {
 // that has most gives up its stalest, so that it cannot push out the others.
 func (h *History) trim() {
 	maps.DeleteFunc(h.series, func(_ Subject, s *series) bool { return h.head.Sampled-s.Sampled > MaxSpan.Milliseconds() })
-	if len(h.series) <= MaxSeries {
+	if len(h.series) <= maxSeries {
 		return
 	}
 	byNamespace := map[string][]*series{}
@@ -245,7 +245,7 @@ func (h *History) trim() {
 			return cmp.Or(cmp.Compare(a.Sampled, b.Sampled), len(a.Points[1])-len(b.Points[1]), a.compare(b.Subject))
 		})
 	}
-	for len(h.series) > MaxSeries {
+	for len(h.series) > maxSeries {
 		largest := 0
 		for i := range groups {
 			if len(groups[i]) > len(groups[largest]) {

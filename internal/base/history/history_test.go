@@ -158,7 +158,7 @@ func TestOneNamespaceCannotPushOutAnother(t *testing.T) {
 		h.Add(now, flood)
 	}
 	r := h.Report(now, time.Hour, all)
-	if last := r.Series[len(r.Series)-1]; len(r.Series) != MaxSeries || last.Subject != web || last.Now != nil {
+	if last := r.Series[len(r.Series)-1]; len(r.Series) != maxSeries || last.Subject != web || last.Now != nil {
 		t.Errorf("there are %d series, and the last is %+v", len(r.Series), last)
 	}
 	if _, err := json.Marshal(r); err != nil {
@@ -246,7 +246,7 @@ func FuzzLoad(f *testing.F) {
 		h := &History{}
 		_ = h.Load(bytes.NewReader(saved))
 		r := h.Report(record(h, now, 2, func(int) *Sample { return &Sample{} }), MaxSpan, all)
-		if _, err := json.Marshal(r); err != nil || len(r.Series) > MaxSeries {
+		if _, err := json.Marshal(r); err != nil || len(r.Series) > maxSeries {
 			t.Errorf("%d series: %v", len(r.Series), err)
 		}
 	})

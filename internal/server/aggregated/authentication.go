@@ -13,8 +13,8 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// ClientName is the common name of the front proxy's certificate.
-const ClientName = "front-proxy-client"
+// clientName is the common name of the front proxy's certificate.
+const clientName = "front-proxy-client"
 
 // Authentication returns the ConfigMap from which extension servers learn whom to believe.
 // The arguments are the certificates of the cluster's authority and of the front proxy's.
@@ -24,7 +24,7 @@ func Authentication(clientCA, frontProxyCA []byte) *corev1.ConfigMap {
 		Data: map[string]string{
 			"client-ca-file":                     string(clientCA),
 			"requestheader-client-ca-file":       string(frontProxyCA),
-			"requestheader-allowed-names":        `["` + ClientName + `"]`,
+			"requestheader-allowed-names":        `["` + clientName + `"]`,
 			"requestheader-username-headers":     `["X-Remote-User"]`,
 			"requestheader-uid-headers":          `["X-Remote-Uid"]`,
 			"requestheader-group-headers":        `["X-Remote-Group"]`,

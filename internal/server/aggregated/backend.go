@@ -50,7 +50,7 @@ func (s *Servers) newBackend(service *apiService) *backend {
 	b.life, b.stop = context.WithCancel(s.life)
 	config := &tls.Config{
 		ServerName: spec.Service.Name + "." + spec.Service.Namespace + ".svc", InsecureSkipVerify: spec.InsecureSkipTLSVerify,
-		MinVersion: tls.VersionTLS12, GetClientCertificate: s.cfg.Authority.Presenting(ClientName),
+		MinVersion: tls.VersionTLS12, GetClientCertificate: s.cfg.Authority.Presenting(clientName),
 	}
 	if len(spec.CABundle) > 0 {
 		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(spec.CABundle) {

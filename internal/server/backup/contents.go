@@ -99,8 +99,8 @@ func (r *Reader) list(texts ...string) error {
 	return nil
 }
 
-// ReadObjects passes on each object, and returns the revision.
-func (r *Reader) ReadObjects(each func(store.Record) error) (revision uint64, err error) {
+// readObjects passes on each object, and returns the revision.
+func (r *Reader) readObjects(each func(store.Record) error) (revision uint64, err error) {
 	count := func(record store.Record) error {
 		r.Objects++
 		return each(record)
@@ -117,8 +117,8 @@ func (r *Reader) ReadObjects(each func(store.Record) error) (revision uint64, er
 	})
 }
 
-// ReadFiles passes on each record after the objects. Only a nil error says that the backup was complete.
-func (r *Reader) ReadFiles(take func(archive.Record) error) error {
+// readFiles passes on each record after the objects. Only a nil error says that the backup was complete.
+func (r *Reader) readFiles(take func(archive.Record) error) error {
 	if !r.Full() {
 		return nil
 	}
@@ -166,8 +166,8 @@ func (c *Contents) volume(name string) (archive.Volume, bool) {
 
 // Verify reads the backup to its end, and keeps only its Contents.
 func (r *Reader) Verify() error {
-	if _, err := r.ReadObjects(func(store.Record) error { return nil }); err != nil {
+	if _, err := r.readObjects(func(store.Record) error { return nil }); err != nil {
 		return err
 	}
-	return r.ReadFiles(func(archive.Record) error { return nil })
+	return r.readFiles(func(archive.Record) error { return nil })
 }

@@ -109,7 +109,7 @@ func (d *dirRestore) stage(ctx context.Context) (err error) {
 		return err
 	}
 	var s *store.Store
-	if _, err = fill(ctx, backend, d.backup.ReadObjects); err == nil {
+	if _, err = fill(ctx, backend, d.backup.readObjects); err == nil {
 		s, err = store.Open(ctx, store.Config{Codec: kinds.NewCatalog(builtin.All()), Backend: backend})
 	}
 	if err != nil {
@@ -142,7 +142,7 @@ func (d *dirRestore) stage(ctx context.Context) (err error) {
 
 func (d *dirRestore) stageFiles(ctx context.Context) error {
 	if d.withFiles = d.backup.Full() && d.Node != ""; !d.withFiles {
-		return d.backup.ReadFiles(func(archive.Record) error { return ctx.Err() })
+		return d.backup.readFiles(func(archive.Record) error { return ctx.Err() })
 	}
 	if d.Files == nil {
 		return errors.New("it has volumes and images, which only Linux can hold")
@@ -150,7 +150,7 @@ func (d *dirRestore) stageFiles(ctx context.Context) error {
 	if err := d.Files.Begin(d.Dir, d.From, d.Volumes); err != nil {
 		return err
 	}
-	return d.backup.ReadFiles(func(record archive.Record) error { return cmp.Or(ctx.Err(), d.Files.Take(record)) })
+	return d.backup.readFiles(func(record archive.Record) error { return cmp.Or(ctx.Err(), d.Files.Take(record)) })
 }
 
 func (d *dirRestore) commit() error {

@@ -37,7 +37,7 @@ func Select(r *Reader, namespace, claim string) (*Part, error) {
 		wanted = kinds.PersistentVolumeClaims.Key(namespace, claim)
 	}
 	keys := map[store.Key]bool{wanted: true, kinds.Namespaces.Key("", namespace): true}
-	_, err := r.ReadObjects(func(record store.Record) error {
+	_, err := r.readObjects(func(record store.Record) error {
 		if !keys[record.Key] && (claim != "" || record.Key.Namespace != namespace) {
 			return nil
 		}
@@ -84,7 +84,7 @@ func (p *Part) Write(w io.Writer) error {
 	for _, v := range p.Volumes {
 		router.routes[v.Name] = out
 	}
-	if err := p.backup.ReadFiles(router.take); err != nil {
+	if err := p.backup.readFiles(router.take); err != nil {
 		return err
 	}
 	return out.Close()

@@ -36,7 +36,7 @@ func (c Cluster) Restore(ctx context.Context, stream io.Reader, node string) (Re
 		return Report{}, err
 	}
 	r := &partRestore{Cluster: c, node: node, objects: map[store.Key]kinds.Object{}, uploads: map[string]*upload{}}
-	_, err = in.ReadObjects(func(record store.Record) (err error) {
+	_, err = in.readObjects(func(record store.Record) (err error) {
 		r.objects[record.Key], err = c.Registry.Catalog.Decode(record)
 		return err
 	})
@@ -101,7 +101,7 @@ func (r *partRestore) stage(ctx context.Context, in *Reader) error {
 		}
 		router.routes[c.target.Name] = u.Writer
 	}
-	if err := in.ReadFiles(router.take); err != nil {
+	if err := in.readFiles(router.take); err != nil {
 		return err
 	}
 	for _, u := range r.uploads {

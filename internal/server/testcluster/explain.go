@@ -125,15 +125,15 @@ func (f *faults) lines() (title string, lines []string) {
 	return title, lines
 }
 
-// KeepVariable may say how long a failed test's cluster stays up.
-const KeepVariable = "WHERRY_KEEP"
+// keepVariable may say how long a failed test's cluster stays up.
+const keepVariable = "WHERRY_KEEP"
 
 // KeepFor returns its value, or zero.
 func KeepFor() (time.Duration, error) {
-	text := os.Getenv(KeepVariable)
+	text := os.Getenv(keepVariable)
 	d, err := time.ParseDuration(text)
 	if text != "" && (err != nil || d < 0) {
-		return 0, fmt.Errorf("%s must be a time such as 10m, and is %q", KeepVariable, text)
+		return 0, fmt.Errorf("%s must be a time such as 10m, and is %q", keepVariable, text)
 	}
 	return d, nil
 }
