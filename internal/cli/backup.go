@@ -63,7 +63,8 @@ Whoever can read a backup can act as the administrator.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if o.file, o.receiver = args[0], args[1:]; o.file == "/dev/stdout" { // Saving to that name would replace the link.
+			o.file, o.receiver = args[0], args[1:]
+			if o.file == "/dev/stdout" { // Saving to that name would replace the link.
 				o.file = "-"
 			}
 			return o.run(cmd)
@@ -108,7 +109,8 @@ func (o backupOptions) run(cmd *cobra.Command) error {
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted")
 	}
-	if record(contents, err); err != nil {
+	record(contents, err)
+	if err != nil {
 		return fmt.Errorf("the backup has failed: %w", err)
 	}
 	sayGaps(notes, contents)

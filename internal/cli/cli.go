@@ -43,12 +43,15 @@ func Main(args []string) int {
 	}
 	root.SetArgs(args[1:])
 	err := root.ExecuteContext(ctx)
-	exit := exitError{code: 1, cause: err}
-	if errors.As(err, &exit); exit.cause != nil {
-		fmt.Fprintln(os.Stderr, "error:", terminal.Plain(exit.cause.Error()))
-	}
 	if err == nil {
 		return 0
+	}
+	exit, hasCode := errors.AsType[exitError](err)
+	if !hasCode {
+		exit = exitError{code: 1, cause: err}
+	}
+	if exit.cause != nil {
+		fmt.Fprintln(os.Stderr, "error:", terminal.Plain(exit.cause.Error()))
 	}
 	return exit.code
 }

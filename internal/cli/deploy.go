@@ -144,9 +144,11 @@ func (d *deployCommand) deploy(ctx context.Context, c *ops.Client, _ []string) e
 	if d.project != nil {
 		return d.deployProject(ctx, c, o)
 	}
-	if o.Origin = ops.FromFiles(d.files); d.prune && o.Origin == nil {
+	o.Origin = ops.FromFiles(d.files)
+	if d.prune && o.Origin == nil {
 		return nothingApplied(errors.New("--prune cannot tell which earlier deploy was of the same files as a pipe: write them to a file"))
-	} else if d.prune {
+	}
+	if d.prune {
 		o.Prunes = func(map[string]string) bool { return true }
 	}
 	return c.Deploy(ctx, d.objects, o)

@@ -60,7 +60,8 @@ func (o joinOptions) run(ctx context.Context, log *slog.Logger) (err error) {
 	if o.runtime == "" && kept.Simulated {
 		o.runtime = "simulated"
 	}
-	switch o.runtime = cmp.Or(o.runtime, "containers"); o.runtime {
+	o.runtime = cmp.Or(o.runtime, "containers")
+	switch o.runtime {
 	case "containers":
 		if err := host.Check(); err != nil {
 			return err

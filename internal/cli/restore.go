@@ -124,7 +124,8 @@ func (o *restoreOptions) run() error {
 		return o.toDir(r)
 	}
 	err = r.Verify()
-	if o.progress.end(); err == nil {
+	o.progress.end()
+	if err == nil {
 		printContents(o.out, r.Contents)
 	}
 	return err
@@ -151,7 +152,8 @@ func (o *restoreOptions) toDir(r *backup.Reader) error {
 			return o.ask(r, existing, o.dataDir+" has some of its volumes already. Stop the containers there, and replace those?")
 		}),
 	})
-	if o.progress.end(); err != nil {
+	o.progress.end()
+	if err != nil {
 		return err
 	}
 	o.out.Say("Restored %d objects to %s.", r.Objects, o.dataDir)
@@ -201,7 +203,8 @@ func (o *restoreOptions) intoCluster(r *backup.Reader) error {
 	body, err := server.call(o.cmd.Context(), http.MethodPost, backup.RestoreRoute, url.Values{backup.Node: {o.nodeName}}, upload)
 	select {
 	case failure := <-written:
-		if o.progress.end(); failure != nil && !errors.Is(failure, io.ErrClosedPipe) {
+		o.progress.end()
+		if failure != nil && !errors.Is(failure, io.ErrClosedPipe) {
 			err = failure
 		}
 	default: // the server has refused, and the backup may be slow to come

@@ -73,11 +73,11 @@ the last backup; and why anything is wrong. What a cluster cannot give is left o
 			} else if output == "" && !screen.Live() {
 				screen.Say("")
 			}
-			if err := show(); err == nil || ctx.Err() != nil {
-				continue
-			} else if output == "" && screen.Live() { // A server that restarts is worth waiting for.
+			switch err := show(); { // A server that restarts is worth waiting for.
+			case err == nil || ctx.Err() != nil:
+			case output == "" && screen.Live():
 				screen.Draw([]terminal.Line{terminal.Text(terminal.Red, err.Error())})
-			} else {
+			default:
 				terminal.New(cmd.ErrOrStderr()).Say("Warning: %v", err)
 			}
 		}

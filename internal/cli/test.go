@@ -101,7 +101,7 @@ func (r *testRun) run(ctx context.Context, args []string, stderr io.Writer) (err
 	if err = r.prepare(ctx, stderr); err == nil {
 		err = r.runCommand(args, signals)
 	}
-	if exit := (exitError{}); errors.As(err, &exit) && exit.cause == nil && ctx.Err() == nil {
+	if exit, ended := errors.AsType[exitError](err); ended && exit.cause == nil && ctx.Err() == nil {
 		r.explain(stderr, keep, signals)
 	}
 	if closed := r.cluster.Close(); err == nil {

@@ -107,9 +107,10 @@ func writeTestKubeconfig(_ context.Context, r *testRun, q testRequest) (string, 
 	}
 	if text := q.Flags["hostile"]; text != "" {
 		seed, err := strconv.ParseUint(text, 10, 64)
-		if client.Seed = &seed; err != nil {
+		if err != nil {
 			return "", fmt.Errorf("--hostile takes a seed, which is a whole number, and not %q", text)
 		}
+		client.Seed = &seed
 	}
 	config, err := r.cluster.ClientConfig(client)
 	if err != nil {

@@ -203,7 +203,7 @@ func (s *service) publication(p types.ServicePortConfig, all []*service) (*corev
 	case number == 0:
 		svc.ObjectMeta, svc.Spec.Type = s.meta(s.name+"-node-ports"), corev1.ServiceTypeNodePort
 		return svc, port
-	case !s.claimPort(at, host, port, all):
+	case !s.claimPort(at, host, port, all): // It has said why.
 	case host.IsUnspecified():
 		svc.ObjectMeta, svc.Spec.Type = s.meta(s.name+"-published"), corev1.ServiceTypeLoadBalancer
 		if !s.Foreign {

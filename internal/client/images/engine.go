@@ -72,7 +72,8 @@ func (o *output) Read(p []byte) (int, error) {
 		return 0, cmp.Or(o.failure, io.EOF)
 	}
 	n, err := o.Reader.Read(p)
-	if o.ended = err != nil; o.ended {
+	if err != nil {
+		o.ended = true
 		if err := o.cmd.Wait(); err != nil {
 			o.failure = fmt.Errorf("%s: %s", strings.Join(o.cmd.Args, " "), said(&o.complaint, err))
 		}

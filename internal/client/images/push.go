@@ -111,7 +111,8 @@ func (p *push) run(ctx context.Context) error {
 		if len(planned) > 0 && advanced(planned[len(planned)-1], p.plan) {
 			planned = nil
 		}
-		if planned = append(planned, p.plan); len(planned) == maxTries {
+		planned = append(planned, p.plan)
+		if len(planned) == maxTries {
 			return fmt.Errorf("%w; the same command resumes the push", err)
 		}
 		p.screen.Draw(nil)

@@ -20,7 +20,8 @@ const terminated = 143
 func LastFailure(ctx context.Context, client corev1client.CoreV1Interface, q Query, after time.Time) (*logapi.Run, []Line) {
 	r := newReader(client, q)
 	runs, _ := r.findRuns(ctx)
-	if runs = slices.DeleteFunc(runs, func(run *run) bool { return !run.End.After(after) }); len(runs) == 0 {
+	runs = slices.DeleteFunc(runs, func(run *run) bool { return !run.End.After(after) })
+	if len(runs) == 0 {
 		return nil, nil
 	}
 	telling := func(r *run) int {

@@ -93,7 +93,8 @@ func (r *reader) follow(ctx context.Context, runs []*run, each func(Line) error)
 		var err error
 		select {
 		case line := <-f.arrivals:
-			if batch = append(batch, line); len(batch) == 1 {
+			batch = append(batch, line)
+			if len(batch) == 1 {
 				due = time.After(batchDelay)
 			} else if len(batch) == maxBatch {
 				batch, err = nil, passOn(batch, each)
@@ -206,7 +207,11 @@ func (f *follower) resume(ctx context.Context, t *track) {
 	f.tasks.Go(func() {
 		o := outcome{run: &run}
 		for line, err := range f.lines(ctx, &run, corev1.PodLogOptions{Follow: true}) {
-			if o.err = err; err != nil || !send(ctx, f.arrivals, line) {
+			if err != nil {
+				o.err = err
+				break
+			}
+			if !send(ctx, f.arrivals, line) {
 				break
 			}
 		}

@@ -67,7 +67,8 @@ func (r *reader) lines(ctx context.Context, run *run, options corev1.PodLogOptio
 		for line, err := range parse(body) {
 			if err == nil {
 				here.advance(line.Time)
-				if caughtUp = caughtUp || !run.read.covers(here); !caughtUp {
+				caughtUp = caughtUp || !run.read.covers(here)
+				if !caughtUp {
 					continue
 				}
 				run.read = here
@@ -98,7 +99,11 @@ func parse(log io.Reader) iter.Seq2[Line, error] {
 				stamp, text, _ = strings.Cut(text, " ")
 				at, _ = time.Parse(time.RFC3339Nano, stamp)
 			}
-			if !at.IsZero() && (text != "" || !continued) && !yield(Line{Time: at, Text: text}, nil) || err != nil {
+			isOutput := !at.IsZero() && (text != "" || !continued)
+			if isOutput && !yield(Line{Time: at, Text: text}, nil) {
+				return
+			}
+			if err != nil {
 				return
 			}
 			continued = !whole

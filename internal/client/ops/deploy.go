@@ -107,10 +107,12 @@ func (c *Client) Deploy(ctx context.Context, objects []manifest.Object, o Deploy
 
 // applyAll applies the next n of the items.
 func (d *deployRun) applyAll(ctx context.Context, items []*item, n int) error {
-	for ; n > 0; n-- {
-		it, err := items[d.applied], d.awaitCRDs(ctx, items, d.applied)
+	for range n {
+		it := items[d.applied]
+		err := d.awaitCRDs(ctx, items, d.applied)
 		if err == nil && d.set != nil && !d.recorded && !it.kind.is("", "Namespace") {
-			d.recorded, err = true, d.excuseRecord(d.saveSet(ctx, d.set))
+			d.recorded = true
+			err = d.excuseRecord(d.saveSet(ctx, d.set))
 		}
 		if err == nil {
 			err = it.locate(d.apply(ctx, it))

@@ -55,7 +55,8 @@ func failedByCluster(pod *corev1.Pod) *Obstacle {
 		return nil
 	}
 	o := evictionObstacle(message)
-	if o.fatal = true; reason != "Evicted" {
+	o.fatal = true
+	if reason != "Evicted" {
 		o.Reason, o.Cause = "PodFailed", fmt.Sprintf("a pod failed: %s: %s", reason, message)
 	}
 	return o

@@ -73,9 +73,10 @@ func (c *Client) takeInventory(ctx context.Context, namespace string) (*inventor
 	for i, k := range wanted {
 		listing.Go(func() {
 			list, err := c.quietly(k, namespace).List(ctx, metav1.ListOptions{})
-			if failures[i] = err; err == nil {
+			if err == nil {
 				lists[i] = list.Items
 			}
+			failures[i] = err
 		})
 	}
 	listing.Wait()
@@ -180,7 +181,8 @@ func (in *inventory) describe(s *state, pods []*corev1.Pod) *Application {
 	if s.current != nil {
 		app.Revision = s.current.number
 	}
-	if app.State = app.stateFor(nil); app.inDoubt() {
+	app.State = app.stateFor(nil)
+	if app.inDoubt() {
 		app.State = app.stateFor(&Obstacle{Reason: unknown}) // until `why` has spoken
 	}
 	if s.Kind != "CronJob" {

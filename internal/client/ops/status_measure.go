@@ -126,7 +126,8 @@ func (c *Client) machines(ctx context.Context, in *inventory, span time.Duration
 			Series: m.series[subject], Ready: objects.NodeReady(node),
 			CPU: has.Cpu().AsApproximateFloat64(), Memory: has.Memory().Value(), Disk: has.StorageEphemeral().Value(),
 		}
-		if machine.Subject = subject; usage[node.Name] != nil {
+		machine.Subject = subject
+		if usage[node.Name] != nil {
 			addUsage(&machine.Series, usage[node.Name])
 		}
 		machines = append(machines, machine)

@@ -80,8 +80,9 @@ func (in *inventory) addresses(app *Application) (all []string) {
 		}
 	}
 	seen := map[string]bool{}
-	return slices.DeleteFunc(slices.Concat(all, published, internal), func(address string) (repeated bool) {
-		repeated, seen[address] = seen[address], true
+	return slices.DeleteFunc(slices.Concat(all, published, internal), func(address string) bool {
+		repeated := seen[address]
+		seen[address] = true
 		return repeated
 	})
 }

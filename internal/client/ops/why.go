@@ -91,7 +91,8 @@ func (c *Client) why(ctx context.Context, r ref) (summary string, o *Obstacle, e
 		}
 		return summary + s.shortages() + s.restartNote() + s.canaryNote() + c.autoscalingNote(ctx, r), o, nil
 	}
-	if o = c.explain(ctx, s); o.crashes == 0 {
+	o = c.explain(ctx, s)
+	if o.crashes == 0 {
 		summary += s.restartNote()
 	}
 	return summary + c.autoscalingNote(ctx, r), o, nil

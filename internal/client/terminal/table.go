@@ -30,7 +30,8 @@ func Table(headings []string, rows [][]Line) (lines []Line) {
 	if headings != nil {
 		top := make([]Line, len(headings))
 		for i, heading := range headings {
-			if top[i] = Text(Faint, heading); widths[i] > 0 {
+			top[i] = Text(Faint, heading)
+			if widths[i] > 0 {
 				widths[i] = max(widths[i], len(heading))
 			}
 		}

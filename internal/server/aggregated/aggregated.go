@@ -95,7 +95,8 @@ func (s *Servers) follow(state store.Reader) {
 		b := s.backends[service.Name]
 		if b == nil || !sameServer(b.service, service) {
 			old := b
-			if b = s.newBackend(service); old != nil && old.service.UID == service.UID {
+			b = s.newBackend(service)
+			if old != nil && old.service.UID == service.UID {
 				b.offer = old.offer // so that a new caBundle causes no outage
 			}
 		}

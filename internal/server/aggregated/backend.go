@@ -53,7 +53,8 @@ func (s *Servers) newBackend(service *apiService) *backend {
 		MinVersion: tls.VersionTLS12, GetClientCertificate: s.cfg.Authority.Presenting(clientName),
 	}
 	if len(spec.CABundle) > 0 {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(spec.CABundle) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(spec.CABundle) {
 			b.badBundle = errors.New("caBundle holds no certificate in PEM")
 		}
 	}

@@ -87,7 +87,8 @@ func (r *partRestore) place(state store.Reader, c *claimRestore, was archive.Vol
 	default:
 		now := describe(state, volume)
 		if home := machine(state, now.Node); home != nil {
-			if node = now.Node; !provisioned(volume) || path.Dir(now.Path) == home.Annotations[names.VolumeRoot] {
+			node = now.Node
+			if !provisioned(volume) || path.Dir(now.Path) == home.Annotations[names.VolumeRoot] {
 				c.target.Node, c.target.Path = now.Node, now.Path
 				return nil
 			}

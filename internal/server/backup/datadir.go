@@ -141,7 +141,8 @@ func (d *dirRestore) stage(ctx context.Context) (err error) {
 }
 
 func (d *dirRestore) stageFiles(ctx context.Context) error {
-	if d.withFiles = d.backup.Full() && d.Node != ""; !d.withFiles {
+	d.withFiles = d.backup.Full() && d.Node != ""
+	if !d.withFiles {
 		return d.backup.readFiles(func(archive.Record) error { return ctx.Err() })
 	}
 	if d.Files == nil {

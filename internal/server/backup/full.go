@@ -59,7 +59,8 @@ func (b *fullBackup) write(ctx context.Context) error {
 	// Every node is tried first, so that a backup that must fail does so at once.
 	absent := map[string]error{}
 	for _, node := range nodes {
-		if _, absent[node] = b.relay(ctx, node, nodeapi.BackupRequest{}); absent[node] != nil && !b.keepGoing {
+		_, absent[node] = b.relay(ctx, node, nodeapi.BackupRequest{})
+		if absent[node] != nil && !b.keepGoing {
 			return b.lack(ctx, "node "+node, absent[node])
 		}
 	}
@@ -111,7 +112,8 @@ func (b *fullBackup) writeNode(ctx context.Context, node string, volumes []archi
 	}
 	for _, group := range together(b.state, node, volumes) {
 		var wholes map[string]archive.Whole
-		if failure = absence; absence == nil {
+		failure = absence
+		if absence == nil {
 			wholes, failure = b.relay(ctx, node, nodeapi.BackupRequest{Volumes: group})
 		}
 		for _, v := range group {
@@ -172,14 +174,17 @@ func (b *fullBackup) relay(ctx context.Context, node string, req nodeapi.BackupR
 				return b.out.Write(own(r))
 			}
 		case archive.Whole:
-			if r.Tree = own(r.Tree); asked(r.Tree) && req.Images {
+			r.Tree = own(r.Tree)
+			switch {
+			case asked(r.Tree) && req.Images:
 				return b.out.Write(r)
-			} else if asked(r.Tree) {
+			case asked(r.Tree):
 				wholes[r.Volume] = r
 				return nil
 			}
 		case archive.Image:
-			if r.Node = node; req.Images {
+			if req.Images {
+				r.Node = node
 				return b.out.Write(r)
 			}
 		}

@@ -71,7 +71,8 @@ func (h *Hub) serveKubelet(c *api.Call, node *corev1.Node, path string) error {
 	state := h.store.Durable()
 	pods := slices.Collect(kinds.Pods.Find(state, kinds.OnNode(node.Name)))
 	var send func(*kubelet.Report) error
-	switch path = strings.TrimSuffix(path, "/"); path {
+	path = strings.TrimSuffix(path, "/")
+	switch path {
 	case "/pods":
 		list := corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}}
 		for _, pod := range pods {

@@ -68,9 +68,11 @@ func (s *Service) serveRemove(c *api.Call) error {
 	}
 	if !found {
 		removed, failures := askEach[any](c.Context(), s, s.reachable(), nodeapi.ImageCall{Do: nodeapi.RemoveImage, Name: ref})
-		if failures = slices.DeleteFunc(failures, apierrors.IsNotFound); len(failures) > 0 {
+		failures = slices.DeleteFunc(failures, apierrors.IsNotFound)
+		if len(failures) > 0 {
 			return failures[0]
-		} else if len(removed) == 0 {
+		}
+		if len(removed) == 0 {
 			return apistatus.Errorf(http.StatusNotFound, "", "there is no image %.200q", ref)
 		}
 	}

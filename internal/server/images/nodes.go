@@ -49,7 +49,7 @@ func (s *Service) reachable() (nodes []string) {
 // open returns a node's answer to a call.
 func (s *Service) open(ctx context.Context, node string, call nodeapi.ImageCall, body io.Reader) (io.ReadCloser, error) {
 	answer, err := s.Hub.Images(ctx, node, call, body)
-	if status := new(apierrors.StatusError); errors.As(err, &status) {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return nil, apistatus.Errorf(status.ErrStatus.Code, "", "node %q: %v", node, err)
 	}
 	return answer, err

@@ -151,7 +151,7 @@ func (s *Service) serveUnpack(c *api.Call) error {
 
 // makeRoom answers a full disk with a prune. If that removes anything, the client is to try again.
 func (s *Service) makeRoom(c *api.Call, err error) error {
-	if status := new(apierrors.StatusError); !errors.As(err, &status) || status.ErrStatus.Code != http.StatusInsufficientStorage {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); !ok || status.ErrStatus.Code != http.StatusInsufficientStorage {
 		return err
 	}
 	if removed, _ := s.prune(c.Context(), pruneGrace, c.Query().Get("node")); len(removed) > 0 {

@@ -64,7 +64,8 @@ func (c *Cluster) notReadyLines(ctx context.Context) (lines []string, err error)
 			object += " in " + namespace
 		}
 		if !told[object] && len(told) < maxListed {
-			told[object], lines = true, append(append(lines, object), o.Lines()...)
+			told[object] = true
+			lines = append(append(lines, object), o.Lines()...)
 		}
 	}
 	client, err := clientIn("")
@@ -86,7 +87,8 @@ func (c *Cluster) notReadyLines(ctx context.Context) (lines []string, err error)
 		if k == nil || !k.Custom() && obj.GetDeletionTimestamp() == nil || asked == maxAsked {
 			continue
 		}
-		if asked++; clients[key.Namespace] == nil {
+		asked++
+		if clients[key.Namespace] == nil {
 			if clients[key.Namespace], err = clientIn(key.Namespace); err != nil {
 				return lines, err
 			}

@@ -75,7 +75,8 @@ func (h *hostile) choose(info *request.RequestInfo) (fault Fault) {
 		if !slices.Contains(chance.verbs, info.Verb) {
 			continue
 		}
-		if roll -= chance.percent; roll < 0 {
+		roll -= chance.percent
+		if roll < 0 {
 			fault = chance.fault
 			break
 		}
@@ -86,7 +87,8 @@ func (h *hostile) choose(info *request.RequestInfo) (fault Fault) {
 		s.inARow = 0
 		return ""
 	}
-	if s.inARow++; losesWatch {
+	s.inARow++
+	if losesWatch {
 		h.calm = calmCalls
 	}
 	return fault

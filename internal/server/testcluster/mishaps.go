@@ -164,7 +164,8 @@ func (c *Cluster) serveWatch(call *api.Call, serve func(*api.Call) error, fault 
 	if f.watches == nil {
 		f.watches = map[*watch]bool{}
 	}
-	if f.watches[w] = true; fault != "" {
+	f.watches[w] = true
+	if fault != "" {
 		c.befallLocked(w, fault)
 	}
 	f.mu.Unlock()

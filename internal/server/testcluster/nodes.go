@@ -23,11 +23,11 @@ func (c *Cluster) agent() *agent.Agent { return c.Hub.Local().(*agent.Agent) }
 func (c *Cluster) AddNode(ctx context.Context) (string, error) {
 	c.nodesMu.Lock()
 	defer c.nodesMu.Unlock()
-	node := simulated.Numbered(c.nodes + 1)
-	for ; kinds.Nodes.Get(c.Store.Durable(), "", node.Name) != nil; node = simulated.Numbered(c.nodes + 1) {
-		c.nodes++ // The test has registered one of that name itself.
+	var node *corev1.Node
+	for node == nil || kinds.Nodes.Get(c.Store.Durable(), "", node.Name) != nil { // The test may have registered that name itself.
+		c.nodes++
+		node = simulated.Numbered(c.nodes)
 	}
-	c.nodes++
 	c.runtime.AddNode(node)
 	c.agent().AddNode(node)
 	if err := c.Hub.RegisterLocal(ctx, node); err != nil {

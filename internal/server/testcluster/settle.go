@@ -32,6 +32,7 @@ const (
 
 var errRestless = fmt.Errorf("the cluster is still changing after %s", settleTimeout)
 
+// idle asks the runtime before and after the plane, since either may hand work to the other meanwhile.
 func (c *Cluster) idle() bool { return c.runtime.Idle() && c.Idle() && c.runtime.Idle() }
 
 // Settle returns once the cluster's own controllers and nodes have nothing left to do but wait for the clock.
