@@ -51,3 +51,16 @@ func FuzzPage(f *testing.F) {
 		}
 	})
 }
+
+// FuzzCleanPath checks that a path which a client or a page gives cannot climb out of its prefix.
+func FuzzCleanPath(f *testing.F) {
+	for _, seed := range []string{"", "/../a/", "a//b/./..", "//host/.."} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, given string) {
+		clean := CleanPath(given)
+		if clean[0] != '/' || strings.Contains(clean+"/", "/../") || strings.Contains(clean, "//") || CleanPath(clean) != clean {
+			t.Errorf("%q became %q", given, clean)
+		}
+	})
+}
