@@ -129,12 +129,8 @@ func (f *feed) sendChanges() error {
 	if slices.ContainsFunc(changes, f.mayChangeUses) {
 		before := f.uses
 		f.uses = nodeapi.Uses(state, f.id.Name)
-		for _, uses := range []nodeapi.Keys{before, f.uses} {
-			for key := range uses {
-				if before[key] != f.uses[key] {
-					keys[key] = f.uses[key]
-				}
-			}
+		for _, key := range differing(before, f.uses) {
+			keys[key] = f.uses[key]
 		}
 	}
 	if slices.ContainsFunc(changes, f.mayChangePasswords) {
@@ -180,12 +176,8 @@ func (f *feed) mayChangePasswords(c *store.Change) bool {
 func (f *feed) updatePasswords(state *store.Snapshot, keys nodeapi.Keys) {
 	before := f.passwords
 	f.passwords = nodeapi.Passwords(state)
-	for _, passwords := range []map[store.Key]*corev1.Secret{before, f.passwords} {
-		for key := range passwords {
-			if !reflect.DeepEqual(before[key], f.passwords[key]) {
-				keys[key] = f.uses[key]
-			}
-		}
+	for _, key := range differing(before, f.passwords) {
+		keys[key] = f.uses[key]
 	}
 }
 
@@ -193,13 +185,21 @@ func (f *feed) updatePasswords(state *store.Snapshot, keys nodeapi.Keys) {
 func (f *feed) updateShare(state *store.Snapshot, keys nodeapi.Keys) {
 	before := f.share
 	f.share = policy.Compile(state, f.id.Name).Records()
-	for _, records := range []map[store.Key]*corev1.ConfigMap{before, f.share} {
-		for key := range records {
-			if !reflect.DeepEqual(before[key], f.share[key]) {
-				keys[key] = f.share[key] != nil
+	for _, key := range differing(before, f.share) {
+		keys[key] = f.share[key] != nil
+	}
+}
+
+// differing returns the keys whose values have come, gone or changed. The last are listed twice.
+func differing[V any](before, after map[store.Key]V) (keys []store.Key) {
+	for _, either := range []map[store.Key]V{before, after} {
+		for key := range either {
+			if !reflect.DeepEqual(before[key], after[key]) {
+				keys = append(keys, key)
 			}
 		}
 	}
+	return keys
 }
 
 // visible returns what the node is to have under a key, or nil.
