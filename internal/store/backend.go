@@ -40,7 +40,8 @@ type Backend interface {
 // Codec gives the store what it needs to know of kinds.
 type Codec interface {
 	Encode(Key, Object) ([]byte, error)
-	Decode(Record) (Object, error)
+	// DecodeAll returns the objects of records, which may share memory with each other, and keeps no Value.
+	DecodeAll(records []Record) ([]Object, error)
 	// Size returns the length of the object's encoding.
 	Size(Object) int
 	// IndexValues returns what the object is listed under, sorted and without repeats.

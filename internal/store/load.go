@@ -1,40 +1,49 @@
 package store
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"maps"
 	"runtime"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/wherry-k8s/wherry/internal/store/alike"
 )
 
-// loadBatch is how many records one goroutine decodes at a time.
-const loadBatch = 512
+// One goroutine decodes this many records at a time, or fewer if they pass loadBytes.
+const loadBatch, loadBytes = 512, 1 << 20
+
+// batch is records that wait to be decoded. Their values are in buffer, or in arrays that it has outgrown.
+type batch struct {
+	records []Record
+	buffer  []byte
+}
 
 // load returns the backend's state, which it decodes on every processor.
-func (s *Store) load(ctx context.Context) (*Snapshot, error) {
+func (s *Store) load(ctx context.Context) (_ *Snapshot, err error) {
 	var (
 		decoding errgroup.Group
-		batches  [][]loaded
-		records  []Record
+		decoded  [][]loaded
 		revision uint64
 	)
 	decoding.SetLimit(runtime.GOMAXPROCS(0))
+	spare := sync.Pool{New: func() any { return &batch{} }}
+	next := &batch{}
 	flush := func() {
-		from, to := records, make([]loaded, len(records))
-		records, batches = nil, append(batches, to)
-		decoding.Go(func() error { return s.decode(from, to) })
+		from, to := next, make([]loaded, len(next.records))
+		decoded = append(decoded, to)
+		decoding.Go(func() error {
+			defer spare.Put(from)
+			return s.decode(from.records, to)
+		})
+		next = spare.Get().(*batch)
+		next.records, next.buffer = next.records[:0], next.buffer[:0]
 	}
-	var err error
 	if s.backend != nil {
 		revision, err = s.backend.Load(ctx, func(r Record) error {
-			records = append(records, Record{r.Key, bytes.Clone(r.Value)})
-			if len(records) == loadBatch {
+			next.buffer = append(next.buffer, r.Value...)
+			next.records = append(next.records, Record{r.Key, next.buffer[len(next.buffer)-len(r.Value):]})
+			if len(next.records) == loadBatch || len(next.buffer) > loadBytes {
 				flush()
 			}
 			return nil
@@ -48,7 +57,7 @@ func (s *Store) load(ctx context.Context) (*Snapshot, error) {
 		return nil, err
 	}
 	// To clients, resourceVersion 0 means "any", so no state may have it.
-	return assemble(max(revision, 1), slices.Concat(batches...)), nil
+	return assemble(max(revision, 1), slices.Concat(decoded...)), nil
 }
 
 // loaded is an item that is not yet in the index.
@@ -57,21 +66,14 @@ type loaded struct {
 	values []IndexValue
 }
 
-// decode has each object share what it can with the one before: records come in
-// order of name, which puts the pods of one template together.
 func (s *Store) decode(records []Record, into []loaded) error {
-	var previous Object
-	for i, r := range records {
-		obj, err := s.codec.Decode(r)
-		if err != nil {
-			return fmt.Errorf("decoding %s: %w", r.Key, err)
-		}
-		alike.Share(obj, previous)
-		it := newItem(obj, len(r.Value))
-		it.name = new(nameOf(r.Key))
-		into[i], previous = loaded{it, s.codec.IndexValues(r.Key, obj)}, obj
+	objects, err := s.codec.DecodeAll(records)
+	for i, obj := range objects {
+		it := newItem(obj, len(records[i].Value))
+		it.name = new(nameOf(records[i].Key))
+		into[i] = loaded{it, s.codec.IndexValues(it.key, obj)}
 	}
-	return nil
+	return err
 }
 
 // assemble fills both trees in order, so that neither is searched.
@@ -79,12 +81,22 @@ func assemble(revision uint64, all []loaded) *Snapshot {
 	s := newSnapshot()
 	s.revision = revision
 	slices.SortFunc(all, func(a, b loaded) int { return a.key.Compare(b.key) })
-	lists := map[IndexValue][]indexEntry{}
+	var indexing sync.WaitGroup
+	defer indexing.Wait()
+	indexing.Go(func() { s.loadIndex(all) })
 	slots := make([]slot, 0, len(all))
 	for _, l := range all {
 		s.names.Load(l.name)
 		slots = append(slots, slot{l.hash, l.item})
 		s.bytes += l.size
+	}
+	s.items = newTrie(slots, 0)
+	return s
+}
+
+func (s *Snapshot) loadIndex(all []loaded) {
+	lists := map[IndexValue][]indexEntry{}
+	for _, l := range all {
 		l.item.values = make([]*IndexValue, len(l.values))
 		for i, value := range l.values {
 			list := lists[value]
@@ -96,11 +108,9 @@ func assemble(revision uint64, all []loaded) *Snapshot {
 			lists[value] = append(list, indexEntry{l.item.values[i], l.name})
 		}
 	}
-	s.items = newTrie(slots, 0)
 	for _, value := range slices.SortedFunc(maps.Keys(lists), IndexValue.Compare) {
 		for _, e := range lists[value] {
 			s.index.Load(e)
 		}
 	}
-	return s
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -195,6 +196,9 @@ func (b *Backend) Load(ctx context.Context, each func(store.Record) error) (revi
 			return 0, err
 		}
 	}
+	var readingAhead sync.WaitGroup
+	defer readingAhead.Wait()
+	readingAhead.Go(func() { readAhead(b.path) })
 	largest := 0
 	measured := func(r store.Record) error {
 		largest = max(largest, len(r.Value))
@@ -213,6 +217,14 @@ func (b *Backend) Load(ctx context.Context, each func(store.Record) error) (revi
 		err = b.Commit(ctx, revision, nil)
 	}
 	return revision, err
+}
+
+// readAhead brings a file into the kernel's cache. After a boot, bbolt would fetch it a page at a time.
+func readAhead(path string) {
+	if file, err := os.Open(path); err == nil {
+		_, _ = io.Copy(io.Discard, file) // bbolt reports what cannot be read
+		_ = file.Close()
+	}
 }
 
 func read(tx *bbolt.Tx, each func(store.Record) error) (revision uint64, err error) {
