@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 
@@ -50,14 +51,19 @@ func Admit(_ context.Context, w *registry.Write) error {
 		spec.ImagePullSecrets = slices.Clone(account.ImagePullSecrets)
 	}
 	if ptr.Deref(cmp.Or(spec.AutomountServiceAccountToken, account.AutomountServiceAccountToken), true) {
-		mountToken(spec)
+		mountToken(spec, volumeName(pod))
 	}
 	return nil
 }
 
-func mountToken(spec *corev1.PodSpec) {
+// volumeName is the same for the pods of one template, so that they can share the memory of their containers and volumes.
+func volumeName(pod *corev1.Pod) string {
+	sum := crc32.ChecksumIEEE([]byte(cmp.Or(pod.GenerateName, pod.Name)))
+	return volumePrefix + rand.SafeEncodeString(fmt.Sprintf("%05x", sum>>12))
+}
+
+func mountToken(spec *corev1.PodSpec, name string) {
 	existing := slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return strings.HasPrefix(v.Name, volumePrefix) })
-	name := volumePrefix + rand.String(5)
 	if existing >= 0 {
 		name = spec.Volumes[existing].Name
 	}
