@@ -64,13 +64,12 @@ func OpenPlane(ctx context.Context, cfg Config, address netip.AddrPort) (*Plane,
 	return p, nil
 }
 
-// StartPlane is OpenPlane, after which it starts the local nodes and the controllers. ctx bounds only the start.
+// StartPlane is OpenPlane, after which it starts the local nodes and then the controllers. ctx bounds only the start.
 func StartPlane(ctx context.Context, cfg Config, address netip.AddrPort) (*Plane, error) {
 	p, err := OpenPlane(ctx, cfg, address)
 	if err != nil {
 		return nil, err
 	}
-	p.running.Go(func() { p.Runner.Run(p.life) })
 	// The store stays open until the last request has left it.
 	p.running.Go(func() {
 		<-p.life.Done()
@@ -81,6 +80,7 @@ func StartPlane(ctx context.Context, cfg Config, address netip.AddrPort) (*Plane
 	if err := p.startNodes(ctx); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
+	p.running.Go(func() { p.Runner.Run(p.life) }) // Its first plans, for every object, would hold the nodes up.
 	if p.recorder != nil {
 		p.running.Go(func() { p.recorder.Run(p.life) })
 	}

@@ -145,11 +145,12 @@ func (a *Agent) open(ctx context.Context, cfg Config) (err error) {
 
 func (a *Agent) takeOverPods() error {
 	state := a.store.Durable()
-	leftovers, err := a.runtime.Recover(a.boundPods(state), a.wake)
+	pods := a.boundPods(state)
+	leftovers, err := a.runtime.Recover(pods, a.wake)
 	if err != nil {
 		return err
 	}
-	a.list(state)
+	a.list(state, pods)
 	for _, uid := range leftovers {
 		a.dirtyPods.Add(a.track(uid, nil))
 	}

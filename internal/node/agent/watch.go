@@ -22,11 +22,11 @@ func (a *Agent) boundPods(state *store.Snapshot) []*corev1.Pod {
 	return pods
 }
 
-// list marks everything dirty, and watches from there.
-func (a *Agent) list(state *store.Snapshot) {
+// list marks everything dirty, and watches from there. pods are the state's boundPods.
+func (a *Agent) list(state *store.Snapshot, pods []*corev1.Pod) {
 	a.watcher = a.store.Watch(state.Revision(), kinds.Pods.Resource(), kinds.ConfigMaps.Resource(), kinds.Secrets.Resource(),
 		kinds.PersistentVolumeClaims.Resource(), kinds.PersistentVolumes.Resource(), kinds.PushedImages.Resource())
-	for _, pod := range a.boundPods(state) {
+	for _, pod := range pods {
 		a.track(pod.UID, pod)
 	}
 	for volume := range kinds.PersistentVolumes.List(state, "") {
@@ -52,7 +52,8 @@ func (a *Agent) follow(ctx context.Context) {
 		_, changes, err := a.watcher.Poll()
 		if errors.Is(err, store.ErrExpired) {
 			a.watcher.Close()
-			a.list(a.store.Durable())
+			state := a.store.Durable()
+			a.list(state, a.boundPods(state))
 		}
 		for _, c := range changes {
 			a.notice(c)

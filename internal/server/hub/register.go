@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,7 +60,10 @@ func (h *Hub) registration(described, old *corev1.Node) []registry.Request {
 		n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady })
 	})
 	if old != nil {
-		return append(nodeUpdates(h.cfg.Registry, described), own)
+		return slices.DeleteFunc(append(nodeUpdates(h.cfg.Registry, described), own), func(req registry.Request) bool {
+			edited, err := req.Edit(old)
+			return err == nil && reflect.DeepEqual(edited, old)
+		})
 	}
 	n := described.DeepCopy()
 	n.Status.Conditions = dated(n.Status.Conditions, h.cfg.Registry.Now())
