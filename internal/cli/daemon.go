@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -57,12 +58,20 @@ func (d *daemon) setPodTasks(text string) (err error) {
 	return nil
 }
 
-// serve gives fn a log, and tunes the heap for as long as it runs.
-func (d daemon) serve(ctx context.Context, fn func(context.Context, *slog.Logger) error) error {
+// serve tunes the heap for as long as fn runs. fn gets a log, and a function to call once it is ready.
+func (d daemon) serve(ctx context.Context, fn func(ctx context.Context, log *slog.Logger, ready func(details ...any)) error) error {
+	const longestStart = 20 * time.Second // One that waits for etcd or a server may never be ready.
 	var tuning sync.WaitGroup
 	defer tuning.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	tuning.Go(func() { heap.Tune(ctx, memory.Limit()/4*3) }) // The rest is for the executable, sockets and the store's file.
-	return fn(ctx, slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: d.level})))
+	starting, started := context.WithTimeout(ctx, longestStart)
+	defer started()
+	limit := memory.Limit() / 4 * 3 // The rest is for the executable, sockets and the store's file.
+	tuning.Go(func() { heap.Tune(ctx, limit, starting.Done()) })
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: d.level}))
+	return fn(ctx, log, func(details ...any) {
+		announceReady(log, details...)
+		started()
+	})
 }

@@ -52,7 +52,7 @@ Each flag can also come from the environment: --token from WHERRY_TOKEN.`,
 	return cmd
 }
 
-func (o joinOptions) run(ctx context.Context, log *slog.Logger) (err error) {
+func (o joinOptions) run(ctx context.Context, log *slog.Logger, ready func(...any)) (err error) {
 	if o.DataDir, err = filepath.Abs(o.DataDir); err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (o joinOptions) run(ctx context.Context, log *slog.Logger) (err error) {
 		return fmt.Errorf("unknown --runtime %q: use containers or simulated", o.runtime)
 	}
 	o.Log = log
-	o.Ready = func(name string) { announceReady(o.Log, "node", name, "runtime", o.runtime) }
+	o.Ready = func(name string) { ready("node", name, "runtime", o.runtime) }
 	defer announceDespiteOutage(o.Log).Stop()
 	return remote.Run(ctx, o.Config)
 }

@@ -87,11 +87,9 @@ func (o upOptions) run(cmd *cobra.Command) error {
 	if err := o.checkACME(cmd); err != nil {
 		return err
 	}
-	return o.serve(cmd.Context(), func(ctx context.Context, log *slog.Logger) error {
+	return o.serve(cmd.Context(), func(ctx context.Context, log *slog.Logger, ready func(...any)) error {
 		o.Log, o.Reserve = log, o.reserve
-		o.Ready = func(url, kubeconfig string) {
-			announceReady(log, "server", url, "kubeconfig", kubeconfig, "runtime", o.Runtime)
-		}
+		o.Ready = func(url, kubeconfig string) { ready("server", url, "kubeconfig", kubeconfig, "runtime", o.Runtime) }
 		if o.Shared() {
 			defer announceDespiteOutage(log).Stop()
 		}

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// Garbage may grow to headroom, or to the size of what is live if that is more.
-	// Go's default would collect a small heap very often.
-	headroom   = 24 << 20
-	minPercent = 100
+	// Garbage may always grow to headroom. Go's default would collect a small heap very often.
+	headroom = 24 << 20
+	// maxSpare is the most memory that is spent only to collect less often.
+	maxSpare = 512 << 20
 
 	// In a heap that is this large, the collector spends much of its time finding pages.
 	large = 64 << 20
@@ -24,22 +24,27 @@ const (
 	quiet = 10 * time.Second
 )
 
-// Tune unmaps the code that has run so far, and paces the collector until ctx ends, unless GOGC says how.
+// Tune paces the collector until ctx ends, unless GOGC says how.
 // Unless GOMEMLIMIT is set, garbage is collected early rather than take the process past limit bytes.
-func Tune(ctx context.Context, limit int64) {
-	UnmapCode()
+// Otherwise none is collected until started is closed, since nearly all that a start allocates stays.
+func Tune(ctx context.Context, limit int64, started <-chan struct{}) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(limit)
 	}
 	if os.Getenv("GOGC") != "" {
 		return
 	}
+	if started != nil {
+		debug.SetGCPercent(-1)
+		<-started
+	}
 	collected := make(chan struct{}, 1)
 	notify(ctx, collected)
 	rest := time.NewTimer(quiet)
 	defer rest.Stop()
 	for released := uint64(0); ; {
-		debug.SetGCPercent(max(minPercent, int(100*headroom/max(read().live, 4<<20))))
+		live := max(read().live, 4<<20)
+		debug.SetGCPercent(int(100 * garbage(live, uint64(limit)) / live))
 		select {
 		case <-ctx.Done():
 			return
@@ -56,6 +61,12 @@ func Tune(ctx context.Context, limit int64) {
 			released = read().allocated
 		}
 	}
+}
+
+// garbage returns how much of it may gather: from half of what is live to twice, as the machine has memory to spare.
+// Of 100 MiB that are live, that is 50 MiB on a machine of 512, and 200 MiB on one of 8 GiB.
+func garbage(live, limit uint64) uint64 {
+	return max(headroom, live/2, min(2*live, limit/16, maxSpare))
 }
 
 // usage is in bytes.

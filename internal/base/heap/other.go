@@ -2,7 +2,4 @@
 
 package heap
 
-// UnmapCode does nothing on this system.
-func UnmapCode() {}
-
 func useHugePages() {}

@@ -71,7 +71,7 @@ func serve(dir string) error {
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // It is only for ps.
 	ctx, end := context.WithCancelCause(context.Background())
 	defer end(nil)
-	go heap.Tune(ctx, memory.Limit()/4) // twice the budget of its connections
+	go heap.Tune(ctx, memory.Limit()/4, nil) // twice the budget of its connections
 
 	e := &edge{end: end, listeners: map[role]*listener{}, logLines: make(logLines, 64)}
 	e.log = slog.New(slog.NewJSONHandler(e.logLines, &slog.HandlerOptions{Level: &e.logLevel}))

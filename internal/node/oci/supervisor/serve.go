@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/wherry-k8s/wherry/internal/base/heap"
 )
 
 // writeTimeout bounds how long a client that does not read can hold up a
@@ -59,7 +58,6 @@ func serve() error {
 		return fmt.Errorf("take over the socket: %w", err)
 	}
 	listener := os.NewFile(inherited, socketName)
-	heap.UnmapCode()
 	s := &server{children: newReaper(), containers: map[string]*container{}, watchers: map[*peer]bool{}}
 	go s.children.run()
 	for {
