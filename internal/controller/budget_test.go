@@ -45,7 +45,7 @@ func TestHeapPerPod(t *testing.T) {
 		c.create("svc", "web", "")
 		c.create("deploy", "web", "{spec: {template: {spec: "+webPod+"}}}")
 		few := heapWith(10)
-		withinBudget(t, "bytes for a running pod", (heapWith(10+pods)-few)/pods, 9000)
+		withinBudget(t, "bytes for a running pod", (heapWith(10+pods)-few)/pods, 8000)
 
 		var records []store.Record
 		for pod := range kinds.Pods.List(c.Store.Pending(), "") {
@@ -62,7 +62,7 @@ func TestHeapPerPod(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer s.Close()
-	withinBudget(t, "bytes for a pod as it is loaded", (liveHeap()-empty)/s.Durable().Len(), 5000)
+	withinBudget(t, "bytes for a pod as it is loaded", (liveHeap()-empty)/s.Durable().Len(), 4200)
 }
 
 func TestAllocationsPerWrite(t *testing.T) {
@@ -89,7 +89,7 @@ func TestAllocationsPerWrite(t *testing.T) {
 				Object:      workload.SetCondition(old, ready, time.Now()).Object,
 			}
 		}},
-		{"update", 280, func(old *corev1.Pod) registry.Request {
+		{"update", 210, func(old *corev1.Pod) registry.Request {
 			pod := old.DeepCopy()
 			metav1.SetMetaDataLabel(&pod.ObjectMeta, "seen", "yes")
 			return registry.Request{Verb: registry.Update, Object: pod}

@@ -44,6 +44,9 @@ func New() controller.Controller {
 		Name: "scheduler", User: user.KubeScheduler, Manager: "kube-scheduler", Component: corev1.DefaultSchedulerName,
 		Watches: []controller.Watch{
 			controller.On(kinds.Pods, func(w controller.Waker, old, pod *corev1.Pod) {
+				if pod != nil && pod.Spec.NodeName == "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
+					return // It waits for another scheduler, and takes no room.
+				}
 				if old == nil || pod == nil || old.Generation != pod.Generation || old.Spec.NodeName != pod.Spec.NodeName ||
 					objects.PodFinished(old) != objects.PodFinished(pod) || !maps.Equal(old.Labels, pod.Labels) ||
 					old.Status.NominatedNodeName != pod.Status.NominatedNodeName {

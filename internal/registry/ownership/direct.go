@@ -3,11 +3,9 @@ package ownership
 import (
 	"bytes"
 	"cmp"
-	"hash/maphash"
 	"reflect"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -111,7 +109,7 @@ func (t *Tracker) follow(entry *metav1.ManagedFieldsEntry, changes *change, writ
 		if !writer && !slices.ContainsFunc(changes.children, func(c change) bool { return bytes.Contains(raw, []byte(c.key)) }) {
 			return true
 		}
-		set, ok = parseFieldSet(raw)
+		set, ok = t.recent.parse(raw)
 		if !ok {
 			return false
 		}
@@ -169,19 +167,4 @@ func sameFields(a, b *metav1.FieldsV1) bool {
 	first, ok := parseFieldSet(x)
 	second, alsoOK := parseFieldSet(y)
 	return ok && alsoOK && first.equal(second)
-}
-
-// recentSets lets objects that were written alike, such as a ReplicaSet's pods, share one encoded set.
-type recentSets [128]atomic.Pointer[metav1.FieldsV1]
-
-var setSeed = maphash.MakeSeed()
-
-func (r *recentSets) share(raw []byte) *metav1.FieldsV1 {
-	slot := &r[maphash.Bytes(setSeed, raw)%uint64(len(r))]
-	fields := slot.Load()
-	if fields == nil || !bytes.Equal(fields.GetRawBytes(), raw) {
-		fields = metav1.NewFieldsV1(string(raw))
-		slot.Store(fields)
-	}
-	return fields
 }

@@ -83,32 +83,40 @@ func (s *fieldSet) equal(o fieldSet) bool {
 
 // follow brings the set up to date with a write: it loses every path that changed,
 // except that the writer's own set gains those that were set. It reports whether
-// the set differs, and whether it gained.
+// the set differs, and whether it gained. Children may be shared, so those that differ are copied.
 func (s *fieldSet) follow(c *change, writer bool) (differs, gained bool) {
 	if c.set || c.removed {
 		gained = writer && c.set
 		differs, s.member = s.member != gained, gained
 	}
-	if len(c.children) == 0 {
-		return differs, gained
-	}
-	old, merged := s.children, make([]fieldSet, 0, len(s.children)+len(c.children))
+	var merged []fieldSet // nil until a child differs, and then the result for old[:done]
+	old, at, done := s.children, 0, 0
 	for i := range c.children {
 		child := fieldSet{key: c.children[i].key}
-		for len(old) > 0 && old[0].key < child.key {
-			merged, old = append(merged, old[0]), old[1:]
+		for at < len(old) && old[at].key < child.key {
+			at++
 		}
-		if len(old) > 0 && old[0].key == child.key {
-			child, old = old[0], old[1:]
+		before := at
+		if at < len(old) && old[at].key == child.key {
+			child, at = old[at], at+1
 		} else if !writer {
 			continue
 		}
 		childDiffers, childGained := child.follow(&c.children[i], writer)
-		differs, gained = differs || childDiffers, gained || childGained
+		gained = gained || childGained
+		if !childDiffers {
+			continue
+		}
+		if merged == nil {
+			merged = make([]fieldSet, 0, len(old)+len(c.children)-i)
+		}
+		merged, done = append(merged, old[done:before]...), at
 		if !child.empty() {
 			merged = append(merged, child)
 		}
 	}
-	s.children = append(merged, old...)
+	if merged != nil {
+		s.children, differs = append(merged, old[done:]...), true
+	}
 	return differs, gained
 }
