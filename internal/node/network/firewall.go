@@ -21,22 +21,22 @@ func forwardTag() []byte {
 
 // forwardChains calls visit with each of the machine's own forward chains and
 // the rules that Wherry has in it, and then commits what visit queued.
-func forwardChains(conn *nftables.Conn, visit func(*nftables.Chain, []*nftables.Rule) error) error {
+func forwardChains(conn *nftables.Conn, visit func(*nftables.Chain, tagged) error) error {
 	chains, err := conn.ListChains()
 	if err != nil {
 		return err
 	}
 	for _, c := range chains {
 		carriesIPv4 := c.Table.Family == nftables.TableFamilyIPv4 || c.Table.Family == nftables.TableFamilyINet
-		own := c.Table.Name == tableName || c.Table.Name == policyTableName
-		if !carriesIPv4 || own || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
+		ownTable := c.Table.Name == tableName || c.Table.Name == policyTableName
+		if !carriesIPv4 || ownTable || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
 			continue
 		}
-		rules, err := taggedRules(c)
+		own, err := taggedRules(c)
 		if err != nil {
 			return fmt.Errorf("read chain %s of table %s: %w", c.Name, c.Table.Name, err)
 		}
-		if err := visit(c, rules); err != nil {
+		if err := visit(c, own); err != nil {
 			return err
 		}
 	}
@@ -63,17 +63,23 @@ func dumpRules(c *nftables.Chain) ([]mdnetlink.Message, error) {
 	})
 }
 
-// taggedRules finds Wherry's rules in a chain.
-func taggedRules(c *nftables.Chain) ([]*nftables.Rule, error) {
+// tagged is Wherry's rules in a chain.
+type tagged struct {
+	rules    []*nftables.Rule
+	followed bool // another's rule comes after one of them
+}
+
+func taggedRules(c *nftables.Chain) (found tagged, err error) {
 	replies, err := dumpRules(c)
-	var rules []*nftables.Rule
 	for _, m := range replies {
 		handle := attribute(m, unix.NFTA_RULE_HANDLE)
 		if len(handle) == 8 && bytes.Equal(attribute(m, unix.NFTA_RULE_USERDATA), forwardTag()) {
-			rules = append(rules, &nftables.Rule{Table: c.Table, Chain: c, Handle: binary.BigEndian.Uint64(handle)})
+			found.rules = append(found.rules, &nftables.Rule{Table: c.Table, Chain: c, Handle: binary.BigEndian.Uint64(handle)})
+		} else if len(found.rules) > 0 {
+			found.followed = true
 		}
 	}
-	return rules, err
+	return found, err
 }
 
 // attribute returns an attribute of an nftables message, or nil.
@@ -95,15 +101,16 @@ func attributeIn(data []byte, kind uint16) []byte {
 // allowForwarding lets pod traffic through every forward chain that drops by
 // default, as Docker's does. The rules match on link names alone, because the
 // iptables program disowns a table that holds anything it could not have
-// written. Wherry's own forward chain is the strict one.
+// written. Wherry's own forward chain is the strict one. The rules stay last,
+// so that whatever the firewall denies is denied.
 func allowForwarding() error {
 	conn := &nftables.Conn{}
-	return forwardChains(conn, func(c *nftables.Chain, tagged []*nftables.Rule) error {
+	return forwardChains(conn, func(c *nftables.Chain, own tagged) error {
 		links := []expr.MetaKey{expr.MetaKeyIIFNAME, expr.MetaKeyOIFNAME}
-		if len(tagged) == len(links) || c.Policy == nil || *c.Policy != nftables.ChainPolicyDrop {
+		if len(own.rules) == len(links) && !own.followed || c.Policy == nil || *c.Policy != nftables.ChainPolicyDrop {
 			return nil
 		}
-		if err := deleteRules(conn, tagged); err != nil {
+		if err := deleteRules(conn, own.rules); err != nil {
 			return err
 		}
 		for _, link := range links {
@@ -120,7 +127,7 @@ func removeRules() error {
 	table := &nftables.Table{Name: tableName, Family: nftables.TableFamilyIPv4}
 	conn.DelTable(conn.AddTable(table)) // deleting alone fails if it is not there
 	conn.DelTable(conn.AddTable(policyTableRef()))
-	return forwardChains(conn, func(_ *nftables.Chain, tagged []*nftables.Rule) error { return deleteRules(conn, tagged) })
+	return forwardChains(conn, func(_ *nftables.Chain, own tagged) error { return deleteRules(conn, own.rules) })
 }
 
 func deleteRules(conn *nftables.Conn, rules []*nftables.Rule) error {

@@ -104,13 +104,17 @@ func changesOurTable(event mdnetlink.Message) bool {
 	return name == tableName+"\x00" || name == policyTableName+"\x00"
 }
 
-// changesForwarding picks out a chain that may now drop by default, and the loss of one of Wherry's rules in such a chain.
+// changesForwarding picks out a chain that may now drop by default, the loss of one of
+// Wherry's rules in such a chain, and a rule that may have come after them.
 func changesForwarding(event mdnetlink.Message) bool {
+	isTagged := bytes.Equal(attribute(event, unix.NFTA_RULE_USERDATA), forwardTag())
 	switch event.Header.Type & 0xff {
 	case unix.NFT_MSG_NEWCHAIN:
 		return !changesOurTable(event)
 	case unix.NFT_MSG_DELRULE:
-		return bytes.Equal(attribute(event, unix.NFTA_RULE_USERDATA), forwardTag())
+		return isTagged
+	case unix.NFT_MSG_NEWRULE:
+		return !isTagged && !changesOurTable(event)
 	}
 	return false
 }

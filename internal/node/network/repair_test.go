@@ -39,13 +39,19 @@ func TestLivingWithAFirewall(t *testing.T) {
 		return c.Close()
 	})
 
-	// Then its chain is emptied, and later loses one rule.
-	for _, undo := range []func(){func() { conn.FlushChain(forward) }, func() { check(conn.DelRule(must(taggedRules(forward))[0])) }} {
+	// Then its chain is emptied, loses one rule, and gets one at its end, as when ufw is turned on.
+	for _, undo := range []func(){
+		func() { conn.FlushChain(forward) },
+		func() { check(conn.DelRule(must(taggedRules(forward)).rules[0])) },
+		func() {
+			conn.AddRule(&nftables.Rule{Table: forward.Table, Chain: forward, Exprs: fragment{&expr.Counter{}}})
+		},
+	} {
 		undo()
 		check(conn.Flush())
 		objectstest.Eventually(t, func() error {
-			if rules := must(taggedRules(forward)); len(rules) != 2 {
-				return fmt.Errorf("the firewall has %d of Wherry's 2 rules", len(rules))
+			if own := must(taggedRules(forward)); len(own.rules) != 2 || own.followed {
+				return fmt.Errorf("the firewall's chain does not end with Wherry's 2 rules: %+v", own)
 			}
 			return nil
 		})
@@ -54,11 +60,11 @@ func TestLivingWithAFirewall(t *testing.T) {
 	n.stop()
 	n.start()
 	n.stop()
-	if rules := must(taggedRules(forward)); len(rules) != 2 {
+	if rules := must(taggedRules(forward)).rules; len(rules) != 2 {
 		t.Errorf("%d rules were added to the firewall, want 2", len(rules))
 	}
 	check(Reset(n.cfg.Owner))
-	if rules := must(taggedRules(forward)); len(rules) != 0 {
+	if rules := must(taggedRules(forward)).rules; len(rules) != 0 {
 		t.Errorf("Reset left %d rules in the firewall", len(rules))
 	}
 	if got := string(must(os.ReadFile("/proc/sys/net/ipv4/conf/all/route_localnet"))); got != "0\n" {
