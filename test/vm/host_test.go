@@ -36,6 +36,19 @@ func (s *server) expectProtection() {
 		"0::/wherry.service", fmt.Sprint(64<<20), "200")
 }
 
+// room logs what the machine has left for applications, beside one small pod.
+func room(s *server) {
+	node, err := s.node()
+	check(s.T, err)
+	allocatable := node.Status.Allocatable.Memory().Value() >> 20
+	var total, available int64
+	s.check(fmt.Sscan(s.run(`awk '/^Mem(Total|Available):/ {print int($2/1024)}' /proc/meminfo | xargs`), &total, &available))
+	s.Logf("of %d MiB, %d MiB are available and %d MiB allocatable", total, available, allocatable)
+	if available < allocatable {
+		s.Error("the node offers pods more memory than the machine has left")
+	}
+}
+
 func unit(s *server) {
 	s.expectProtection()
 	var limit, buckets int

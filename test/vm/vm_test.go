@@ -19,6 +19,7 @@ func TestSmallServer(t *testing.T) {
 	}{
 		{name: "upgrade", test: upgrade}, // It comes first, since it needs a machine without Wherry.
 		{name: "unit", test: unit},
+		{name: "room", test: room},
 		{name: "runc", test: underRunc},
 		{name: "crun", test: underCrun},
 		{name: "container", test: insideAContainer},
