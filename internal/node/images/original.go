@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wherry-k8s/wherry/internal/base/atomicfile"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 // Another node checks a layer against its digest, and so does whoever loads a saved image. Packing
@@ -151,7 +152,7 @@ func openRegular(layer *os.File, name string) (*os.File, error) {
 	if err := unix.Fstat(fd, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil, errors.New("it is no longer a file")
 	}
-	return os.Open("/proc/self/fd/" + strconv.Itoa(fd))
+	return os.Open(filesystem.PathOf(fd))
 }
 
 // writeTar writes a layer as it came, if its original is right.

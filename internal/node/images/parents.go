@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 // A layer may list tmp/x without tmp. Unpacking makes up that implied parent,
@@ -69,7 +71,7 @@ func (s *Store) makeParents(target string, layers []string) error {
 		return err
 	}
 	if root.prune() {
-		if err := errors.Join(root.writeChildren(dir), syncDisk(dir)); err != nil {
+		if err := errors.Join(root.writeChildren(dir), filesystem.SyncAll(dir)); err != nil {
 			return err
 		}
 	}
@@ -186,26 +188,14 @@ func markImplied(layer string) {
 	})
 }
 
-// attribute returns an extended attribute of a file, or "".
-func attribute(path, name string) string {
-	return readSized(func(buffer []byte) (int, error) { return unix.Lgetxattr(path, name, buffer) })
+// attribute returns an extended attribute of a directory, or "".
+func attribute(dir, name string) string {
+	value, _ := filesystem.Attribute(dir, name)
+	return value
 }
 
-// attributeNames lists the extended attributes of a file that are the image's, and not overlayfs's or the store's.
-func attributeNames(path string) []string {
-	names := strings.Split(readSized(func(buffer []byte) (int, error) { return unix.Llistxattr(path, buffer) }), "\x00")
-	return slices.DeleteFunc(names, func(name string) bool { return name == "" || strings.HasPrefix(name, "trusted.") })
-}
-
-// readSized makes a system call that, given no buffer, returns the size that it needs.
-func readSized(call func(buffer []byte) (int, error)) string {
-	size, err := call(nil)
-	if err != nil || size == 0 {
-		return ""
-	}
-	buffer := make([]byte, size)
-	if size, err = call(buffer); err != nil {
-		return ""
-	}
-	return string(buffer[:size])
+// attributeNames lists the extended attributes of a directory that are the image's, and not overlayfs's or the store's.
+func attributeNames(dir string) []string {
+	names, _ := filesystem.AttributeNames(dir)
+	return slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "trusted.") })
 }

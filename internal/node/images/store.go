@@ -34,6 +34,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/base/atomicfile"
 	"github.com/wherry-k8s/wherry/internal/base/imagearchive"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 const indexFile = "index.json"
@@ -286,11 +287,7 @@ func (s *Store) edit(change func([]Image) ([]Image, error)) error {
 	if err := atomicfile.Write(filepath.Join(s.dir, indexFile), after); err != nil {
 		return err
 	}
-	dir, err := os.Open(s.dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return filesystem.SyncDir(s.dir)
 }
 
 func (s *Store) lock(file string, how int) (unlock func(), err error) {

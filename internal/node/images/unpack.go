@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 const (
@@ -201,7 +202,7 @@ func (w *work) unpackTar(ctx context.Context, digest string, stream io.Reader) e
 	}
 	markImplied(dir)
 	// Once the layer has its name it is trusted, also after a power cut.
-	if err := errors.Join(os.Chmod(dir, 0o755), os.MkdirAll(w.original(digest, ""), 0o700), syncDisk(dir)); err != nil {
+	if err := errors.Join(os.Chmod(dir, 0o755), os.MkdirAll(w.original(digest, ""), 0o700), filesystem.SyncAll(dir)); err != nil {
 		return err
 	}
 	if err := os.Rename(skeleton.Name(), w.original(digest, skeletonFile)); err != nil {
@@ -211,15 +212,6 @@ func (w *work) unpackTar(ctx context.Context, digest string, stream io.Reader) e
 		return err
 	}
 	return nil
-}
-
-// syncDisk syncs the file system that dir is on.
-func syncDisk(dir string) error {
-	d, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(unix.Syncfs(int(d.Fd())), d.Close())
 }
 
 func treeSize(dir string) (size int64) {

@@ -14,9 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 const (
@@ -33,14 +32,11 @@ var (
 
 // roomFor fails if so many bytes more would leave less free than the reserve.
 func (s *Store) roomFor(size int64) error {
-	var disk unix.Statfs_t
-	if err := unix.Statfs(s.dir, &disk); err != nil {
-		return err
-	}
-	if int64(disk.Bavail)*disk.Bsize-s.Reserve < size {
+	free, err := filesystem.FreeBytes(s.dir)
+	if err == nil && free-s.Reserve < size {
 		return errNoRoom
 	}
-	return nil
+	return err
 }
 
 func (s *Store) uploadPath(digest string) string {

@@ -71,6 +71,8 @@ func (c cgroups) choose(v1, v2 string) string {
 	return v1
 }
 
+func (c cgroups) limitFile() string { return c.choose("memory.limit_in_bytes", "memory.max") }
+
 // number reads a file that holds one number, or the line that begins with key.
 func number(path, key string) (int64, error) {
 	data, err := os.ReadFile(path)
@@ -159,7 +161,7 @@ func (c cgroups) limitPod(pod *corev1.Pod) error {
 		err = errors.Join(err, c.set(group, c.choose("cpu.cfs_quota_us", "cpu.max"), fmt.Sprint(*r.CPU.Quota)))
 	}
 	if r.Memory != nil {
-		err = errors.Join(err, c.set(group, c.choose("memory.limit_in_bytes", "memory.max"), fmt.Sprint(*r.Memory.Limit)))
+		err = errors.Join(err, c.set(group, c.limitFile(), fmt.Sprint(*r.Memory.Limit)))
 	}
 	return err
 }
@@ -219,12 +221,19 @@ func (c cgroups) shelter(pid int) {
 
 // shelterFormer moves a supervisor that an earlier version put among the pods.
 func (c cgroups) shelterFormer() {
-	members, _ := os.ReadFile(filepath.Join(cgroupMount, c.root, "supervisor", "cgroup.procs"))
-	for member := range strings.FieldsSeq(string(members)) {
-		if pid, _ := strconv.Atoi(member); pid > 1 {
-			c.shelter(pid)
+	for _, pid := range members(filepath.Join(cgroupMount, c.root, "supervisor")) {
+		c.shelter(pid)
+	}
+}
+
+// members returns the processes of the group in dir.
+func members(dir string) (pids []int) {
+	for _, row := range rows(filepath.Join(dir, "cgroup.procs")) {
+		if pid, _ := strconv.Atoi(row[0]); pid > 1 { // 0 stands for a process in another PID namespace
+			pids = append(pids, pid)
 		}
 	}
+	return pids
 }
 
 // remove kills the processes in and below a group, and removes it.
@@ -247,11 +256,8 @@ func removeCgroup(dir string) error {
 	if err := unix.Rmdir(dir); err == nil || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
-	for member := range strings.FieldsSeq(string(members)) {
-		if pid, _ := strconv.Atoi(member); pid > 1 { // 0 stands for a process in another PID namespace
-			_ = unix.Kill(pid, unix.SIGKILL)
-		}
+	for _, pid := range members(dir) {
+		_ = unix.Kill(pid, unix.SIGKILL)
 	}
 	entries, _ := os.ReadDir(dir)
 	for _, e := range slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !e.IsDir() }) {

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -58,6 +59,14 @@ type runRecord struct {
 
 func (p *pod) runDir(name string, attempt int32) string {
 	return filepath.Join(p.dir, "containers", name+"."+strconv.Itoa(int(attempt)))
+}
+
+func (p *pod) runDirs() (dirs []string) {
+	entries, _ := os.ReadDir(filepath.Join(p.dir, "containers"))
+	for _, e := range entries {
+		dirs = append(dirs, filepath.Join(p.dir, "containers", e.Name()))
+	}
+	return dirs
 }
 
 func newContainer(p *pod, dir string) *container {
@@ -200,6 +209,22 @@ func (r *Runtime) clear(c *container) error {
 	state := filepath.Join(c.pod.sandboxFile("runtime"), c.id())
 	return errors.Join(err, volumes.RemoveAll(state,
 		c.file("rootfs"), c.file("upper"), c.file("work"), c.file("subpaths"), c.file("images"), c.file("config.json")))
+}
+
+// emptyButForLog leaves a run's directory with its log and its record, to be kept or continued after a sleep.
+func (r *Runtime) emptyButForLog(c *container) error {
+	entries, err := os.ReadDir(c.dir)
+	if err != nil {
+		return err
+	}
+	var rest []string
+	for _, e := range entries {
+		// The record stays until the next replaces it, in case this start fails.
+		if stem, isLog := strings.CutSuffix(e.Name(), ".log"); e.Name() != "run.json" && (!isLog || stem == "runtime") {
+			rest = append(rest, c.file(e.Name()))
+		}
+	}
+	return errors.Join(r.clear(c), volumes.RemoveAll(rest...))
 }
 
 // StopContainer implements runtime.Runtime.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 	"github.com/wherry-k8s/wherry/internal/node/oci/supervisor"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
 )
@@ -24,12 +25,6 @@ const maxDepth = 128
 // pruneTimeout is how long an eviction waits for the cluster to make room instead.
 const pruneTimeout = 5 * time.Second
 
-func freeBytes(dir string) (int64, error) {
-	var disk unix.Statfs_t
-	err := unix.Statfs(dir, &disk)
-	return int64(disk.Bavail) * disk.Bsize, err
-}
-
 // The reserve file holds room for the node's own records, since the kernel lets a pod's root fill a disk to the last block.
 func (r *Runtime) reserveFile() (path string, size int64) {
 	return filepath.Join(r.cfg.Dir, "reserve"), min(r.cfg.Reserve.Disk/4, 64*mebibyte)
@@ -37,7 +32,7 @@ func (r *Runtime) reserveFile() (path string, size int64) {
 
 // Disk implements runtime.Limiter.
 func (r *Runtime) Disk() (level runtime.Level, written int64) {
-	free, err := freeBytes(r.cfg.Dir)
+	free, err := filesystem.FreeBytes(r.cfg.Dir)
 	if err != nil {
 		return level, 0
 	}
@@ -50,14 +45,14 @@ func (r *Runtime) Disk() (level runtime.Level, written int64) {
 			_, _ = unix.Fallocate(int(f.Fd()), 0, 0, size), f.Close() // some file systems cannot set room aside
 		}
 	}
-	volumes, _ := freeBytes(r.cfg.VolumeDir)
+	volumes, _ := filesystem.FreeBytes(r.cfg.VolumeDir)
 	return runtime.Level{Available: free, Threshold: r.cfg.Reserve.Disk}, free + volumes
 }
 
 // SpendReserve implements runtime.Limiter.
 func (r *Runtime) SpendReserve() {
 	path, size := r.reserveFile()
-	if free, err := freeBytes(r.cfg.Dir); err == nil && free < size {
+	if free, err := filesystem.FreeBytes(r.cfg.Dir); err == nil && free < size {
 		_ = os.Remove(path) // it may be spent already
 	}
 }
@@ -92,23 +87,13 @@ func (r *Runtime) FreeDisk() {
 }
 
 func (r *Runtime) diskShort() bool {
-	free, err := freeBytes(r.cfg.Dir)
+	free, err := filesystem.FreeBytes(r.cfg.Dir)
 	return err == nil && free < r.cfg.Reserve.Disk
-}
-
-func (p *pod) runDirs() (dirs []string) {
-	entries, _ := os.ReadDir(filepath.Join(p.dir, "containers"))
-	for _, e := range entries {
-		dirs = append(dirs, filepath.Join(p.dir, "containers", e.Name()))
-	}
-	return dirs
 }
 
 // PodDisk implements runtime.Limiter.
 func (r *Runtime) PodDisk(ctx context.Context, uid types.UID) (use runtime.DiskUse) {
-	r.mu.Lock()
-	p := r.pods[uid]
-	r.mu.Unlock()
+	p := r.knownPod(uid)
 	var data unix.Stat_t
 	if p == nil || unix.Stat(r.cfg.Dir, &data) != nil {
 		return use

@@ -6,10 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -29,9 +26,8 @@ const (
 
 // recoverContainers reads a pod's runs. Those not known to have ended are left for adopt.
 func (r *Runtime) recoverContainers(p *pod) {
-	entries, _ := os.ReadDir(filepath.Join(p.dir, "containers"))
-	for _, e := range entries {
-		c := newContainer(p, filepath.Join(p.dir, "containers", e.Name()))
+	for _, dir := range p.runDirs() {
+		c := newContainer(p, dir)
 		close(c.begun)
 		if readJSON(c.file("run.json"), &c.record) != nil {
 			r.warn(c, r.discard(c))
@@ -118,10 +114,7 @@ func (r *Runtime) adopt() error {
 	if err := r.connect(); err != nil {
 		return err
 	}
-	r.mu.Lock()
-	running := slices.Collect(maps.Values(r.running))
-	r.mu.Unlock()
-	for _, c := range running {
+	for _, c := range r.allRunning() {
 		<-c.begun
 		state, err := r.supervisor.Adopt(c.dir)
 		if errors.Is(err, supervisor.ErrNeverStarted) {
@@ -213,7 +206,7 @@ func readEnd(path string, limit int64) []byte {
 	return data
 }
 
-// textSink is a node.LogSink that collects the text.
+// textSink is a runtime.LogSink that collects the text.
 type textSink []byte
 
 func (t *textSink) Line(_ time.Time, text []byte, partial bool) error {

@@ -4,7 +4,6 @@ package oci
 
 import (
 	"cmp"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/base/logapi"
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 	"github.com/wherry-k8s/wherry/internal/node/keptlogs"
 	"github.com/wherry-k8s/wherry/internal/node/oci/supervisor"
 )
@@ -57,7 +57,7 @@ func (r *Runtime) recoverLogs(pods []*corev1.Pod) {
 
 // spareForLogs runs out at twice the reserve, so that kept logs are gone before they could cost a push or a pod.
 func (r *Runtime) spareForLogs() int64 {
-	free, err := freeBytes(r.cfg.Dir)
+	free, err := filesystem.FreeBytes(r.cfg.Dir)
 	if err != nil {
 		return 0
 	}
@@ -134,10 +134,7 @@ func (r *Runtime) keepLog(p *pod, dir string) {
 // LoggedRuns implements runtime.LogKeeper.
 func (r *Runtime) LoggedRuns(name string) (runs []logapi.Run) {
 	namespace, _ := r.namespace(name)
-	r.mu.Lock()
-	pods := slices.Collect(maps.Values(r.pods))
-	r.mu.Unlock()
-	for _, p := range pods {
+	for _, p := range r.allPods() {
 		o := r.originOf(p)
 		if o == nil || o.Namespace != namespace {
 			continue
@@ -164,9 +161,7 @@ func (r *Runtime) HasLog(name string, run logapi.Run) bool {
 
 // openLog returns the directory that has a run's log, or nil, and whose the log is, if that is known.
 func (r *Runtime) openLog(uid types.UID, container string, attempt int32) (*os.File, *origin) {
-	r.mu.Lock()
-	p := r.pods[uid]
-	r.mu.Unlock()
+	p := r.knownPod(uid)
 	// The name comes from a client, so the path must be one that exists already.
 	if p != nil && slices.Contains(p.runDirs(), p.runDir(container, attempt)) {
 		if dir, err := os.Open(p.runDir(container, attempt)); err == nil {

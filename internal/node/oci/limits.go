@@ -9,9 +9,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -84,24 +81,16 @@ func (r *Runtime) limitTasks(pod types.UID) {
 	_ = r.cgroups.set(podCgroup(pod), "pids.max", fmt.Sprint(r.limits.podTasks)) // limitPods has reported a missing controller
 }
 
-func (c cgroups) limitFile() string { return c.choose("memory.limit_in_bytes", "memory.max") }
-
 // held returns the memory of a group that the kernel cannot take back.
 func (c cgroups) held(group string) int64 {
 	used, _ := number(c.file(group, c.choose("memory.usage_in_bytes", "memory.current")), "")
-	stat, _ := os.ReadFile(c.file(group, "memory.stat"))
-	cache := strings.Fields(c.choose("total_active_file total_inactive_file", "active_file inactive_file slab_reclaimable"))
-	for line := range strings.Lines(string(stat)) {
-		if name, value, _ := strings.Cut(strings.TrimSpace(line), " "); slices.Contains(cache, name) {
-			n, _ := strconv.ParseInt(value, 10, 64)
-			used -= n
-		}
+	stat := numbers(c.file(group, "memory.stat"))
+	if c.unified {
+		return max(used-stat["active_file"]-stat["inactive_file"]-stat["slab_reclaimable"], 0)
 	}
-	if !c.unified { // Version 1 does not say how much of the kernel's memory is a cache of directories, which may be most of it.
-		kernel, _ := number(c.file(group, "memory.kmem.usage_in_bytes"), "")
-		used -= kernel
-	}
-	return max(used, 0)
+	// Version 1 does not say how much of the kernel's memory is a cache of directories, which may be most of it.
+	kernel, _ := number(c.file(group, "memory.kmem.usage_in_bytes"), "")
+	return max(used-stat["total_active_file"]-stat["total_inactive_file"]-kernel, 0)
 }
 
 // Memory implements runtime.Limiter.

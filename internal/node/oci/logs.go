@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 	"github.com/wherry-k8s/wherry/internal/node/oci/supervisor"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
 )
@@ -33,7 +33,7 @@ func (r *Runtime) Logs(ctx context.Context, uid types.UID, q runtime.LogQuery, o
 	r.mu.Lock()
 	c := r.running[opened.Name()]
 	r.mu.Unlock()
-	dir := fmt.Sprint("/proc/self/fd/", opened.Fd()) // which stays true if the log is moved among the kept ones
+	dir := filesystem.PathOf(opened.Fd()) // which stays true if the log is moved among the kept ones
 	if !q.Follow || c == nil {
 		return copyLog(ctx, dir, q.Tail, nil, out)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
 	"github.com/wherry-k8s/wherry/internal/node/volumes"
 )
@@ -68,7 +69,7 @@ func mountOverlay(target string, layers []string, upper, work string) error {
 			return err
 		}
 		defer func() { _ = f.Close() }()
-		names = append(names, fmt.Sprint("/proc/self/fd/", f.Fd()))
+		names = append(names, filesystem.PathOf(f.Fd()))
 	}
 	options := "index=off,lowerdir=" + strings.Join(names[:lower], ":")
 	if upper != "" { // Nothing there outlives the run, so there is no need to sync it.

@@ -23,6 +23,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -242,6 +243,25 @@ func (r *Runtime) pod(uid types.UID) *pod {
 		r.pods[uid] = &pod{uid: uid, dir: filepath.Join(r.cfg.Dir, "pods", string(uid)), containers: map[string]*container{}}
 	}
 	return r.pods[uid]
+}
+
+// knownPod returns nil for a pod that the runtime does not have.
+func (r *Runtime) knownPod(uid types.UID) *pod {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.pods[uid]
+}
+
+func (r *Runtime) allPods() []*pod {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.pods))
+}
+
+func (r *Runtime) allRunning() []*container {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.running))
 }
 
 func (r *Runtime) sandboxOf(p *pod) sandboxRecord {

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -86,10 +85,7 @@ func (r *Runtime) beginShipping() {
 		return
 	}
 	r.tasks.Go(s.followRotations)
-	r.mu.Lock()
-	pods := slices.Collect(maps.Values(r.pods))
-	r.mu.Unlock()
-	for _, p := range pods {
+	for _, p := range r.allPods() {
 		for _, dir := range p.runDirs() {
 			if c := p.readRun(dir); c != nil {
 				r.ship(c)

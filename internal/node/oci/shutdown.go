@@ -3,9 +3,6 @@
 package oci
 
 import (
-	"maps"
-	"slices"
-
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -34,10 +31,7 @@ func describeInterruption(exit *corev1.ContainerStateTerminated) {
 // KillAll implements runtime.Halter. What is left by then is the first process of each
 // shared PID namespace, which ignores SIGTERM and so would hold up the machine.
 func (r *Runtime) KillAll() {
-	r.mu.Lock()
-	running := slices.Collect(maps.Values(r.running))
-	r.mu.Unlock()
-	for _, c := range running {
+	for _, c := range r.allRunning() {
 		r.warn(c, r.supervisor.Signal(c.dir, unix.SIGKILL))
 	}
 }

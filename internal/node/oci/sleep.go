@@ -8,13 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-k8s/wherry/internal/node/network"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
-	"github.com/wherry-k8s/wherry/internal/node/volumes"
 )
 
 // sleepRecord is asleep.json. It is there from before the gate is shut until after it is open.
@@ -159,20 +157,4 @@ func (r *Runtime) dropGate(p *pod) {
 	if gate != nil && gate.Open() != nil {
 		gate.Close()
 	}
-}
-
-// emptyButForLog prepares the directory of a run that slept for the run that continues it.
-func (r *Runtime) emptyButForLog(c *container) error {
-	entries, err := os.ReadDir(c.dir)
-	if err != nil {
-		return err
-	}
-	var rest []string
-	for _, e := range entries {
-		// The record stays until the next replaces it, in case this start fails.
-		if stem, isLog := strings.CutSuffix(e.Name(), ".log"); e.Name() != "run.json" && (!isLog || stem == "runtime") {
-			rest = append(rest, c.file(e.Name()))
-		}
-	}
-	return errors.Join(r.clear(c), volumes.RemoveAll(rest...))
 }

@@ -4,10 +4,8 @@ package oci
 
 import (
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,10 +23,7 @@ func (r *Runtime) Stats() *nodeapi.Stats {
 	}
 	stats.Machine, stats.Boot = r.machineCounters()
 
-	r.mu.Lock()
-	pods := slices.Collect(maps.Values(r.pods))
-	r.mu.Unlock()
-	for _, p := range pods {
+	for _, p := range r.allPods() {
 		sandbox := r.sandboxOf(p)
 		if sandbox.ID == "" {
 			continue

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wherry-k8s/wherry/internal/base/archive"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 const (
@@ -98,7 +99,7 @@ func (b *builder) place(e archive.Entry) (err error) {
 		return err
 	}
 	if e.Action != archive.Update {
-		if err := os.RemoveAll(pathOf(parent) + "/" + name); err != nil {
+		if err := os.RemoveAll(filesystem.PathOf(parent) + "/" + name); err != nil {
 			return err
 		}
 	}
@@ -125,7 +126,7 @@ func (b *builder) place(e archive.Entry) (err error) {
 	if m.stat.Mode&unix.S_IFMT != e.Mode&archive.TypeMask {
 		err = errors.New("the backup takes it for a file of another type")
 	} else if e.Is(archive.TypeRegular) {
-		if m.content, err = os.OpenFile(pathOf(m.fd), os.O_WRONLY, 0); err == nil {
+		if m.content, err = os.OpenFile(filesystem.PathOf(m.fd), os.O_WRONLY, 0); err == nil {
 			err = m.content.Truncate(e.Size)
 		}
 	}
@@ -138,7 +139,7 @@ func (b *builder) place(e archive.Entry) (err error) {
 }
 
 func (b *builder) link(e archive.Entry) error {
-	root, err := os.OpenRoot(pathOf(b.open[0].fd))
+	root, err := os.OpenRoot(filesystem.PathOf(b.open[0].fd))
 	if err != nil {
 		return err
 	}
@@ -179,7 +180,7 @@ func (m made) erase(offset, length int64) error {
 
 // finish sets the owner first, since that clears capabilities and the set-user-ID bit.
 func (m made) finish() error {
-	self := pathOf(m.fd)
+	self := filesystem.PathOf(m.fd)
 	if err := unix.Fchownat(m.fd, "", int(m.User), int(m.Group), unix.AT_EMPTY_PATH); err != nil {
 		return fmt.Errorf("set the owner: %w", err)
 	}

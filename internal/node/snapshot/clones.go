@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wherry-k8s/wherry/internal/base/archive"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 const (
@@ -41,7 +42,7 @@ func (c *clones) add(p *pass, f *file, content *os.File, old span) bool {
 		}
 		path = append(path, entry)
 	}
-	twin, err := createUnnamed(pathOf(p.dirs[0].file.fd))
+	twin, err := createUnnamed(filesystem.PathOf(p.dirs[0].file.fd))
 	if err != nil {
 		return false
 	}

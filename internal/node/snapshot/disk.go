@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wherry-k8s/wherry/internal/base/atomicfile"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 // checkEvery is how many bytes may be written between two looks at the free room.
@@ -35,14 +36,15 @@ type room struct {
 }
 
 func (r *room) take(bytes int64) error {
-	if r.allowed -= bytes; r.allowed >= 0 {
+	r.allowed -= bytes
+	if r.allowed >= 0 {
 		return nil
 	}
-	var disk unix.Statfs_t
-	if err := unix.Statfs(r.Dir, &disk); err != nil {
+	free, err := filesystem.FreeBytes(r.Dir)
+	if err != nil {
 		return err
 	}
-	if free := int64(disk.Bavail) * disk.Bsize; free < r.Reserve+bytes+checkEvery {
+	if free < r.Reserve+bytes+checkEvery {
 		return fmt.Errorf("the disk of %s is too full to go on: it has %d MiB free", r.Dir, free>>20)
 	}
 	r.allowed = checkEvery
@@ -78,7 +80,7 @@ func (d Disk) Save(name string, fill func(io.Writer) error) error {
 		return err
 	}
 	temporary, path := filepath.Join(d.Dir, "."+name+"."+rand.Text()), filepath.Join(d.Dir, name)
-	if err := unix.Linkat(unix.AT_FDCWD, pathOf(int(f.file.Fd())), unix.AT_FDCWD, temporary, unix.AT_SYMLINK_FOLLOW); err != nil {
+	if err := unix.Linkat(unix.AT_FDCWD, filesystem.PathOf(f.file.Fd()), unix.AT_FDCWD, temporary, unix.AT_SYMLINK_FOLLOW); err != nil {
 		return &os.PathError{Op: "link", Path: temporary, Err: err}
 	}
 	defer os.Remove(temporary)

@@ -8,13 +8,12 @@ import (
 	"iter"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/wherry-k8s/wherry/internal/base/archive"
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 // batchOfNames is how many of a directory's names are sorted at once. A larger directory is read several times.
@@ -41,12 +40,9 @@ func openFile(parent int, name string) (f *file, err error) {
 
 func (f *file) close() { _ = unix.Close(f.fd) }
 
-// pathOf returns a path that leads to a descriptor's very file, whatever has become of its name.
-func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
 // open is for a regular file or a directory.
 func (f *file) open() (*os.File, error) {
-	fd, err := unix.Open(pathOf(f.fd), unix.O_RDONLY|unix.O_NOATIME|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(filesystem.PathOf(f.fd), unix.O_RDONLY|unix.O_NOATIME|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +75,7 @@ func (f *file) entry(action archive.Action, depth int) (e archive.Entry, err err
 		}
 		e.Target = string(target[:n])
 	}
-	e.Attributes, err = attributes(pathOf(f.fd))
+	e.Attributes, err = attributes(filesystem.PathOf(f.fd))
 	return e, err
 }
 
@@ -89,7 +85,7 @@ func attributes(path string) (all []archive.Attribute, err error) {
 		return nil, err
 	}
 	for _, name := range names {
-		value, err := readSized(func(buffer []byte) (int, error) { return unix.Getxattr(path, name, buffer) })
+		value, err := filesystem.Attribute(path, name)
 		if errors.Is(err, unix.ENODATA) { // it has just been removed
 			continue
 		} else if err != nil {
@@ -102,25 +98,8 @@ func attributes(path string) (all []archive.Attribute, err error) {
 
 // attributeNames leaves out SELinux's label, which each machine gives for itself.
 func attributeNames(path string) ([]string, error) {
-	list, err := readSized(func(buffer []byte) (int, error) { return unix.Listxattr(path, buffer) })
-	if errors.Is(err, unix.ENOTSUP) {
-		return nil, nil
-	}
-	names := slices.DeleteFunc(strings.Split(list, "\x00"), func(name string) bool { return name == "" || name == "security.selinux" })
-	slices.Sort(names)
-	return names, err
-}
-
-// readSized makes a system call that fails if its buffer is too small.
-func readSized(call func(buffer []byte) (int, error)) (string, error) {
-	const usual, most = 256, 64 << 10
-	buffer := make([]byte, usual)
-	n, err := call(buffer)
-	if errors.Is(err, unix.ERANGE) {
-		buffer = make([]byte, most)
-		n, err = call(buffer)
-	}
-	return string(buffer[:max(n, 0)]), err
+	names, err := filesystem.AttributeNames(path)
+	return slices.DeleteFunc(names, func(name string) bool { return name == "security.selinux" }), err
 }
 
 // names yields those in a directory, in order.

@@ -12,6 +12,8 @@ import (
 
 	archive "github.com/moby/go-archive"
 	"golang.org/x/sys/unix"
+
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 )
 
 // Seed fills an empty provisioned volume with a directory of an image, and gives it that directory's
@@ -35,7 +37,7 @@ func Seed(volume, from string) error {
 		if err := archive.NewDefaultArchiver().CopyWithTar(from, partial); err != nil {
 			return errors.Join(err, RemoveAll(partial))
 		}
-		if err := errors.Join(copyOwner(info, partial), syncAll(partial)); err != nil {
+		if err := errors.Join(copyOwner(info, partial), filesystem.SyncAll(partial)); err != nil {
 			return err
 		}
 		if err := os.Rename(partial, whole); err != nil {
@@ -60,14 +62,6 @@ func isEmpty(path string) (bool, error) {
 func copyOwner(of fs.FileInfo, to string) error {
 	owner := of.Sys().(*syscall.Stat_t)
 	return errors.Join(os.Chown(to, int(owner.Uid), int(owner.Gid)), os.Chmod(to, of.Mode()))
-}
-
-func syncAll(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close())
 }
 
 // moveInto leaves alone whatever another pod has put into the volume meanwhile.

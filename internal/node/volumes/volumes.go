@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/wherry-k8s/wherry/internal/node/filesystem"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
 )
 
@@ -86,15 +87,7 @@ func (p Places) provisioned(src Source, unused bool) error {
 		return err
 	}
 	// It must outlast a power cut, as the record of its use will.
-	return errors.Join(syncDir(src.Path), syncDir(p.Provisioned), syncDir(filepath.Dir(p.Provisioned)))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(filesystem.SyncDir(src.Path), filesystem.SyncDir(p.Provisioned), filesystem.SyncDir(filepath.Dir(p.Provisioned)))
 }
 
 // RemoveProvisioned erases a provisioned volume.
@@ -241,7 +234,7 @@ func BindSubPath(volume, subPath, target string) error {
 		return fmt.Errorf("subPath %q: %w", subPath, err)
 	}
 	defer func() { _ = unix.Close(fd) }()
-	return Bind(fmt.Sprint("/proc/self/fd/", fd), target)
+	return Bind(filesystem.PathOf(fd), target)
 }
 
 // makeSubPath creates directories with the mode of the volume's own.
