@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -199,24 +200,11 @@ func (c *compiler) resolvePorts() {
 		pods = kinds.Pods.List(c.state, "")
 	}
 	for peer, pod := range c.peers(pods) {
-		for _, port := range servedPorts(pod) {
+		for _, port := range objects.ServedPorts(pod) {
 			name := portName(port.Protocol, port.Name)
 			if found, named := c.NamedPorts[name]; named && (pod.Spec.NodeName == c.node || c.namedInEgress[name]) {
 				c.NamedPorts[name] = append(found, PodPort{peer, port.Protocol, uint16(port.ContainerPort)})
 			}
 		}
 	}
-}
-
-// servedPorts returns those of a pod's containers and sidecars.
-func servedPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
-	for i := range pod.Spec.Containers {
-		ports = append(ports, pod.Spec.Containers[i].Ports...)
-	}
-	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
-			ports = append(ports, c.Ports...)
-		}
-	}
-	return ports
 }
