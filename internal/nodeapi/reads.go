@@ -1,8 +1,6 @@
 package nodeapi
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -66,37 +64,21 @@ func Uses(state store.Reader, name string) Keys {
 }
 
 func (k Keys) addPod(state store.Reader, pod *corev1.Pod) {
-	ns, spec := pod.Namespace, &pod.Spec
+	ns := pod.Namespace
 	k[kinds.Pods.KeyOf(pod)] = true
-	for _, ref := range spec.ImagePullSecrets {
+	for _, ref := range pod.Spec.ImagePullSecrets {
 		k[kinds.Secrets.Key(ns, ref.Name)] = true
 	}
-	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			k.addEnvironment(ns, containers[i].Env, containers[i].EnvFrom)
+	for config := range objects.ConfigsOf(&pod.Spec) {
+		if config.Kind == "Secret" {
+			k[kinds.Secrets.Key(ns, config.Name)] = true
+		} else {
+			k[kinds.ConfigMaps.Key(ns, config.Name)] = true
 		}
 	}
-	for i := range spec.EphemeralContainers {
-		k.addEnvironment(ns, spec.EphemeralContainers[i].Env, spec.EphemeralContainers[i].EnvFrom)
-	}
-	for i := range spec.Volumes {
-		switch v := &spec.Volumes[i]; {
-		case v.ConfigMap != nil:
-			k[kinds.ConfigMaps.Key(ns, v.ConfigMap.Name)] = true
-		case v.Secret != nil:
-			k[kinds.Secrets.Key(ns, v.Secret.SecretName)] = true
-		case v.PersistentVolumeClaim != nil:
-			k.addClaim(state, ns, v.PersistentVolumeClaim.ClaimName)
-		case v.Ephemeral != nil:
-			k.addClaim(state, ns, pod.Name+"-"+v.Name)
-		}
-	}
-	for _, p := range Projections(pod) {
-		if p.ConfigMap != nil {
-			k[kinds.ConfigMaps.Key(ns, p.ConfigMap.Name)] = true
-		}
-		if p.Secret != nil {
-			k[kinds.Secrets.Key(ns, p.Secret.Name)] = true
+	for i := range pod.Spec.Volumes {
+		if claim := objects.ClaimOf(pod, &pod.Spec.Volumes[i]); claim != "" {
+			k.addClaim(state, ns, claim)
 		}
 	}
 }
@@ -105,30 +87,10 @@ func (k Keys) addPod(state store.Reader, pod *corev1.Pod) {
 func Projections(pod *corev1.Pod) (sources []corev1.VolumeProjection) {
 	for i := range pod.Spec.Volumes {
 		if p := pod.Spec.Volumes[i].Projected; p != nil {
-			sources = slices.Concat(sources, p.Sources)
+			sources = append(sources, p.Sources...)
 		}
 	}
 	return sources
-}
-
-func (k Keys) addEnvironment(ns string, env []corev1.EnvVar, from []corev1.EnvFromSource) {
-	for _, e := range env {
-		switch source := e.ValueFrom; {
-		case source == nil:
-		case source.ConfigMapKeyRef != nil:
-			k[kinds.ConfigMaps.Key(ns, source.ConfigMapKeyRef.Name)] = true
-		case source.SecretKeyRef != nil:
-			k[kinds.Secrets.Key(ns, source.SecretKeyRef.Name)] = true
-		}
-	}
-	for _, source := range from {
-		if source.ConfigMapRef != nil {
-			k[kinds.ConfigMaps.Key(ns, source.ConfigMapRef.Name)] = true
-		}
-		if source.SecretRef != nil {
-			k[kinds.Secrets.Key(ns, source.SecretRef.Name)] = true
-		}
-	}
 }
 
 // addClaim adds a claim's volume only if that names the claim in turn, since

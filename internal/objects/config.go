@@ -1,8 +1,6 @@
 package objects
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 )
@@ -34,7 +32,7 @@ func ConfigsOf(spec *corev1.PodSpec) map[Config]bool {
 			}
 		}
 	}
-	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+	environment := func(c *corev1.Container) {
 		for _, from := range c.EnvFrom {
 			if from.ConfigMapRef != nil {
 				configMap(from.ConfigMapRef.Name, from.ConfigMapRef.Optional)
@@ -49,6 +47,15 @@ func ConfigsOf(spec *corev1.PodSpec) map[Config]bool {
 				secret(from.SecretKeyRef.Name, from.SecretKeyRef.Optional)
 			}
 		}
+	}
+	for i := range spec.InitContainers {
+		environment(&spec.InitContainers[i])
+	}
+	for i := range spec.Containers {
+		environment(&spec.Containers[i])
+	}
+	for i := range spec.EphemeralContainers {
+		environment((*corev1.Container)(&spec.EphemeralContainers[i].EphemeralContainerCommon))
 	}
 	return found
 }

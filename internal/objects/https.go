@@ -18,9 +18,9 @@ import (
 // AutoTLS reports whether an Ingress is marked wherry/tls: auto.
 func AutoTLS(in *networkingv1.Ingress) bool { return in.Annotations[names.TLS] == names.TLSAuto }
 
-// AsksCertManager reports whether an Ingress asks cert-manager for certificates.
+// asksCertManager reports whether an Ingress asks cert-manager for certificates.
 // Wherry stands in for that while it is not installed.
-func AsksCertManager(in *networkingv1.Ingress) bool {
+func asksCertManager(in *networkingv1.Ingress) bool {
 	a := in.Annotations
 	return a["cert-manager.io/cluster-issuer"] != "" || a["cert-manager.io/issuer"] != "" || a["kubernetes.io/tls-acme"] == "true"
 }
@@ -31,7 +31,7 @@ func AsksCertManager(in *networkingv1.Ingress) bool {
 // These are the entries of spec.tls that have both. With wherry/tls: auto, each
 // host that they leave out has a Secret of its own, HOST-tls.
 func AutomaticTLS(in *networkingv1.Ingress) (wanted []networkingv1.IngressTLS) {
-	if !AutoTLS(in) && !AsksCertManager(in) {
+	if !AutoTLS(in) && !asksCertManager(in) {
 		return nil
 	}
 	listed := map[string]bool{}

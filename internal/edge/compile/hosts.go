@@ -40,8 +40,8 @@ func isWide(host string) bool { return host == "" || host[0] == '*' }
 func (r *routes) sealHosts(state *store.Snapshot, survey *hosts.Survey) {
 	owners := map[string][]*networkingv1.Ingress{} // of each wide host's routes
 	for name, h := range r.hosts {
-		for i := 0; isWide(name) && i < len(h.Routes); i++ {
-			if owner := h.Routes[i].Owner; i == 0 || owner != h.Routes[i-1].Owner {
+		for i, route := range h.Routes {
+			if owner := route.Owner; isWide(name) && (i == 0 || owner != h.Routes[i-1].Owner) {
 				owners[name] = append(owners[name], kinds.Ingresses.Get(state, owner.Namespace, owner.Name))
 			}
 		}

@@ -37,7 +37,8 @@ func (s *Server) Apply(u *table.Update) {
 	hosts, certificates := s.prepareHosts(u.Hosts), parseCertificates(u.Certificates)
 	sites := map[table.Place]*ruleSet{}
 	for place, from := range u.Sites {
-		if sites[place] = nil; from != nil {
+		sites[place] = nil
+		if from != nil {
 			sites[place] = s.newSite(place, from)
 		}
 	}

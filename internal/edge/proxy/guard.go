@@ -50,7 +50,7 @@ func (g *guard) admit(x *exchange, r *route) bool {
 	settled := g.AnyAdmits && filters.Contains(g.Allow, x.client)
 	if g.Basic != nil && !settled {
 		deny = g.server.passwords.check(x, g.Basic)
-		settled = g.AnyAdmits == (deny == nil)
+		settled = g.AnyAdmits == (deny == nil) // One yes is enough if any admits, and otherwise one no.
 	}
 	if g.External != nil && !settled {
 		identity, deny = g.server.askExternal(x, r, g.External, deny)

@@ -88,7 +88,8 @@ func (b *keptBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closed = b.closed || len(b.kept)+n > maxMirroredBody; b.closed {
+	b.closed = b.closed || len(b.kept)+n > maxMirroredBody
+	if b.closed {
 		return n, err
 	}
 	if b.release == nil {
@@ -101,7 +102,8 @@ func (b *keptBody) Read(p []byte) (int, error) {
 func (b *keptBody) take() (kept []byte, whole bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closed = true; b.release != nil {
+	b.closed = true
+	if b.release != nil {
 		b.release()
 	}
 	return b.kept, b.whole

@@ -77,7 +77,8 @@ func (s *Server) serve(x *exchange) {
 		return
 	}
 	defer x.end()
-	if x.admitted = x.passFilters(); x.admitted {
+	x.admitted = x.passFilters()
+	if x.admitted {
 		s.forward(x)
 	}
 }

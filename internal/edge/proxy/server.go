@@ -131,11 +131,6 @@ func (s *Server) Serve(ctx context.Context, l net.Listener, entrance table.Entra
 	return nil
 }
 
-// ServeHTTP proxies one request, as if it had come to port 80.
-func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	s.serve(&exchange{w: w, req: req, port: context.Background(), entrance: table.Entrance{Port: table.HTTPPort}})
-}
-
 // Connections returns how many clients' connections are open.
 func (s *Server) Connections() int { return s.budget.Open() }
 

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -189,4 +190,9 @@ func (s *site) wantWithBody(request string, body io.Reader, texts ...string) str
 		}
 	}
 	return got
+}
+
+// ServeHTTP proxies one request, as if it had come to port 80.
+func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	s.serve(&exchange{w: w, req: req, port: context.Background(), entrance: table.Entrance{Port: table.HTTPPort}})
 }

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/wherry-k8s/wherry/internal/base/filters"
@@ -107,52 +104,4 @@ func (x *exchange) relocatedPath(to *filters.Relocation) (_ requestPath, ok bool
 	decoded, err := url.PathUnescape(sent)
 	decoded = mergeSlashes(decoded)
 	return requestPath{sent: sent, decoded: decoded, resolved: decoded}, err == nil && resolveDots(decoded) == decoded
-}
-
-// allowAsked replaces the pod's CORS headers, and answers every preflight.
-func allowAsked(x *exchange, c *filters.CORS) bool {
-	asked := x.req.Header
-	origin := asked.Get("Origin")
-	preflight := origin != "" && x.req.Method == http.MethodOptions && asked["Access-Control-Request-Method"] != nil
-	own := map[string]string{}
-	if origin != "" && slices.ContainsFunc(c.Origins, func(allowed string) bool { return coversOrigin(allowed, strings.ToLower(origin)) }) {
-		own["Allow-Origin"], own["Expose-Headers"] = origin, c.Expose
-		if c.Credentials {
-			own["Allow-Credentials"] = "true"
-		}
-		if preflight {
-			own["Allow-Methods"], own["Allow-Headers"], own["Max-Age"] = c.Methods, c.Headers, strconv.Itoa(int(c.MaxAge.Seconds()))
-		}
-		// With credentials, a browser takes "*" for a name.
-		if own["Allow-Methods"] == "*" {
-			own["Allow-Methods"] = asked.Get("Access-Control-Request-Method")
-		}
-		if own["Allow-Headers"] == "*" {
-			own["Allow-Headers"] = strings.Join(asked["Access-Control-Request-Headers"], ", ")
-		}
-	}
-	x.onAnswer = append(x.onAnswer, func(header http.Header) {
-		maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Access-Control-") })
-		header.Add("Vary", "Origin")
-		for name, value := range own {
-			if value != "" {
-				header.Set("Access-Control-"+name, value)
-			}
-		}
-	})
-	if preflight {
-		x.begin(http.StatusNoContent)
-		x.w.WriteHeader(http.StatusNoContent)
-	}
-	return !preflight
-}
-
-func coversOrigin(allowed, origin string) bool {
-	before, after, wild := strings.Cut(allowed, "*")
-	if !wild {
-		return allowed == origin
-	}
-	rest, sameScheme := strings.CutPrefix(origin, before)
-	labels, under := strings.CutSuffix(rest, after)
-	return allowed == "*" || sameScheme && under && labels != "" && !strings.ContainsAny(labels, ":/")
 }

@@ -65,7 +65,8 @@ func (d *watchdog) context() context.Context {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	ctx, cancel := context.WithCancelCause(d.client) // It ends with the request's.
-	if d.cancel = cancel; d.cause != nil {
+	d.cancel = cancel
+	if d.cause != nil {
 		cancel(d.cause)
 	}
 	return ctx
@@ -75,7 +76,8 @@ func (d *watchdog) context() context.Context {
 func (d *watchdog) hold(conn io.Closer) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.conn = conn; d.cause != nil {
+	d.conn = conn
+	if d.cause != nil {
 		d.endLocked(d.cause)
 	}
 	return d.cause == nil

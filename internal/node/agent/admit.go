@@ -54,6 +54,7 @@ func (r *round) admit() {
 	g.penaltiesMu.Lock()
 	s := g.penalties[workloadOf(r.pod)]
 	g.penaltiesMu.Unlock()
+	// A pod that waits out a back-off has a start time, and has not been admitted.
 	waited := len(r.containers) > 0 && r.containers[0].trouble != nil
 	if r.pod.Status.StartTime != nil && !waited || r.sandbox.Up {
 		r.admitted.Store(true)
@@ -90,7 +91,7 @@ func (g *guard) node() *corev1.Node {
 	return n
 }
 
-// neighbours returns the other pods that have a claim on the node. Those that are on their way out do not.
+// neighbours returns the other pods that take up room on the node. Those that are on their way out do not.
 func (g *guard) neighbours(of *corev1.Pod) (pods []*corev1.Pod) {
 	for pod := range kinds.Pods.Find(g.store.Durable(), kinds.OnNode(g.name)) {
 		p := g.stateOf(pod)

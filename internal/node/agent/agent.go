@@ -176,7 +176,7 @@ func (a *Agent) Idle() bool {
 	if a.guard != nil && !a.guard.checks.Idle() {
 		return false
 	}
-	// A round may start a task or write, and a task that ends asks for a round.
+	// The tasks are counted on both sides of the rounds, since a round may start a task, and a task that ends asks for a round.
 	return a.busyTasks.Load() == 0 && a.dirtyPods.Idle() && a.busyTasks.Load() == 0 &&
 		a.dirtyVolumes.Idle() && a.dirtyNodes.Idle() && !a.watcher.Behind()
 }

@@ -47,7 +47,8 @@ func (a *Agent) measure(ctx context.Context, node string, interval time.Duration
 			}
 		}
 		var next <-chan time.Time
-		if sampling = s.demanded(demand); sampling {
+		sampling = s.demanded(demand)
+		if sampling {
 			changed, next = nil, time.After(interval)
 		}
 		select {
@@ -68,7 +69,8 @@ func (*usageSampler) demanded(d nodeapi.Demand) bool { return len(d.Usage) > 0 }
 
 func (s *usageSampler) sample(_ context.Context, d nodeapi.Demand) *nodeapi.Signal {
 	earlier, pods := s.recent, map[types.UID]nodeapi.PodUsage{}
-	if s.recent = nil; !s.demanded(d) {
+	s.recent = nil
+	if !s.demanded(d) {
 		return nil
 	}
 	s.recent = map[string][]sample{}
@@ -108,7 +110,8 @@ func (*requestsSampler) demanded(d nodeapi.Demand) bool { return len(d.Requests)
 func (s *requestsSampler) sample(ctx context.Context, d nodeapi.Demand) *nodeapi.Signal {
 	period := s.edge(ctx, d.Requests)
 	usable := s.asked && period.Length > 0 && s.demanded(d)
-	if s.asked = true; !usable {
+	s.asked = true
+	if !usable {
 		s.recent = nil
 		return nil
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"k8s.io/utils/ptr"
 )
 
 // shutdownTime is what all pods together get to stop in. It keeps well within
@@ -30,16 +28,16 @@ type shutdownStep struct {
 func (a *Agent) stopPods(ctx context.Context) {
 	var priorities []int32
 	for _, pod := range a.boundPods(a.store.Durable()) {
-		priorities = append(priorities, ptr.Deref(pod.Spec.Priority, 0))
+		priorities = append(priorities, priority(pod))
 	}
 	slices.Sort(priorities)
 	priorities = slices.Compact(priorities)
 
 	end := a.clock.Now().Add(shutdownTime)
-	for i, priority := range priorities {
+	for i, highest := range priorities {
 		now := a.clock.Now()
 		share := end.Sub(now) / time.Duration(len(priorities)-i)
-		a.takeStep(ctx, &shutdownStep{priority: priority, deadline: now.Add(share)}, share)
+		a.takeStep(ctx, &shutdownStep{priority: highest, deadline: now.Add(share)}, share)
 	}
 	// The last step covers pods that have come since, and leaves time for those that are being killed.
 	a.takeStep(ctx, &shutdownStep{priority: math.MaxInt32, deadline: a.clock.Now()}, 5*minGrace)
@@ -84,7 +82,7 @@ func (r *round) followShutdown() {
 	if step == nil {
 		return
 	}
-	if r.pod != nil && ptr.Deref(r.pod.Spec.Priority, 0) > step.priority {
+	if r.pod != nil && priority(r.pod) > step.priority {
 		step.settle(r.podState)
 		return
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/node/runtime"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 // token is a service-account token in a volume.
@@ -65,7 +66,7 @@ func (r *round) volume(spec *corev1.Volume) (runtime.Volume, error) {
 		v.ReadOnly = spec.PersistentVolumeClaim.ReadOnly
 		return v, r.claim(&v, spec.PersistentVolumeClaim.ClaimName, false)
 	case spec.Ephemeral != nil:
-		return v, r.claim(&v, r.pod.Name+"-"+spec.Name, true)
+		return v, r.claim(&v, objects.ClaimOf(r.pod, spec), true)
 	case spec.Projected != nil:
 		sources, mode = spec.Projected.Sources, spec.Projected.DefaultMode
 	case spec.ConfigMap != nil:

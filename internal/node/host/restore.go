@@ -41,7 +41,8 @@ func (r *Restoration) Begin(dir datadir.Dir, nodes []string, volumes []archive.V
 	}
 	for _, path := range []string{string(dir), dir.Mirror()} {
 		if f, err := os.Open(path); err == nil {
-			if r.locks = append(r.locks, f); unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+			r.locks = append(r.locks, f)
+			if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 				return dir.Locked()
 			}
 		}
@@ -54,7 +55,8 @@ func (r *Restoration) Begin(dir datadir.Dir, nodes []string, volumes []archive.V
 			existing = append(existing, v)
 		}
 	}
-	if r.replacing = len(existing) > 0; r.replacing {
+	r.replacing = len(existing) > 0
+	if r.replacing {
 		if err := r.Confirm(existing); err != nil {
 			return err
 		}

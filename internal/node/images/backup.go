@@ -36,7 +36,8 @@ func (s *Store) Export(out *archive.Writer, sendLayer func(layer string) error) 
 			if sent[dir] {
 				continue
 			}
-			if sent[dir] = true; slices.Contains(image.Layers, dir) {
+			sent[dir] = true
+			if slices.Contains(image.Layers, dir) {
 				markImplied(s.LayerDir(dir))
 			}
 			if err := sendLayer(dir); err != nil {

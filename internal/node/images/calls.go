@@ -80,7 +80,7 @@ func asStatus(err error) error {
 		status.Code = http.StatusInsufficientStorage
 	case errors.Is(err, errOffset):
 		status.Code = http.StatusConflict
-	case errors.Is(err, ErrNoImage):
+	case errors.Is(err, errNoImage):
 		status.Code = http.StatusNotFound
 	case errors.Is(err, errTooLarge):
 		status.Code = http.StatusRequestEntityTooLarge
@@ -110,7 +110,7 @@ func (s *Store) send(digest string) (io.ReadCloser, error) {
 	if config, err := os.ReadFile(s.original(digest, configFile)); err == nil {
 		write = func(w io.Writer) error { _, err := w.Write(config); return err }
 	} else if _, ok := s.tarSize(digest); !ok {
-		return nil, asStatus(fmt.Errorf("%w with %.12s", ErrNoImage, digest))
+		return nil, asStatus(fmt.Errorf("%w with %.12s", errNoImage, digest))
 	}
 	return piped(func(w io.Writer) error {
 		packer, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid

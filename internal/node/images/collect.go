@@ -21,8 +21,12 @@ func (s *Store) Collect() {
 	}
 	s.collecting.Lock()
 	defer s.collecting.Unlock()
-	for s.sweep(keepUnfinished) && s.diskUse() > collectTo {
-		if s.edit(s.dropOldest) != nil { // there is none, or no room even for the index
+	for {
+		swept := s.sweep(keepUnfinished)
+		if !swept || s.diskUse() <= collectTo {
+			return
+		}
+		if err := s.edit(s.dropOldest); err != nil { // there is none, or no room even for the index
 			s.sweep(0)
 			return
 		}

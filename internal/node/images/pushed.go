@@ -144,7 +144,7 @@ func (i Image) Rows() (rows []imageapi.Row) {
 		source = imageapi.Loaded
 	}
 	show(imageapi.Pushed, i.Pushed...)
-	show(source, slices.DeleteFunc(slices.Clone(i.Names), func(name string) bool { return !IsTag(name) })...)
+	show(source, slices.DeleteFunc(slices.Clone(i.Names), func(name string) bool { return !isTag(name) })...)
 	if rows == nil {
 		show(source, i.Names...)
 	}

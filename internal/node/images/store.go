@@ -42,8 +42,8 @@ const indexFile = "index.json"
 // ErrInvalidName marks a name that is not an image reference.
 var ErrInvalidName = errors.New("invalid reference format")
 
-// ErrNoImage marks a name that the store does not have.
-var ErrNoImage = errors.New("there is no image")
+// errNoImage marks a name that the store does not have.
+var errNoImage = errors.New("there is no image")
 
 // Image is an image in a store.
 type Image struct {
@@ -206,10 +206,11 @@ func (s *Store) use(owner, ref string, allowed func(Image) bool) (Image, bool) {
 	defer unlock()
 	images, _ := s.List()
 	i := indexOf(images, ref)
-	if i < 0 {
+	if i < 0 || !allowed(images[i]) {
 		return Image{}, false
 	}
-	return images[i], allowed(images[i]) && s.hold(owner, images[i].ID) == nil
+	err = s.hold(owner, images[i].ID)
+	return images[i], err == nil
 }
 
 func (s *Store) hold(owner, id string) error {
@@ -217,9 +218,8 @@ func (s *Store) hold(owner, id string) error {
 }
 
 func (s *Store) held(id string) bool {
-	owners, _ := os.ReadDir(filepath.Join(s.dir, "holds"))
-	return slices.ContainsFunc(owners, func(owner fs.DirEntry) bool {
-		_, err := os.Lstat(filepath.Join(s.dir, "holds", owner.Name(), id))
+	return slices.ContainsFunc(s.Owners(), func(owner string) bool {
+		_, err := os.Lstat(filepath.Join(s.dir, "holds", owner, id))
 		return err == nil
 	})
 }
@@ -240,7 +240,7 @@ func (s *Store) Remove(ref string) error {
 		i := indexOf(images, ref)
 		if r, err := parse(ref); i >= 0 && err == nil && slices.Contains(images[i].Names, canonical(r)) {
 			images[i].Names = without(images[i].Names, canonical(r))
-			if slices.ContainsFunc(images[i].Names, IsTag) || len(images[i].Pushed) > 0 && len(images[i].Names) > 0 {
+			if slices.ContainsFunc(images[i].Names, isTag) || len(images[i].Pushed) > 0 && len(images[i].Names) > 0 {
 				return images, nil
 			}
 		}
@@ -249,7 +249,7 @@ func (s *Store) Remove(ref string) error {
 		}
 		switch {
 		case i < 0:
-			return nil, fmt.Errorf("%w %q", ErrNoImage, ref)
+			return nil, fmt.Errorf("%w %q", errNoImage, ref)
 		case s.held(images[i].ID):
 			return nil, fmt.Errorf("a pod uses the image %q: delete the pod first", ref)
 		}
@@ -257,8 +257,8 @@ func (s *Store) Remove(ref string) error {
 	})
 }
 
-// IsTag reports whether one of an image's names is a tag, and not a digest.
-func IsTag(name string) bool { return !strings.Contains(name, "@") }
+// isTag reports whether one of an image's names is a tag, and not a digest.
+func isTag(name string) bool { return !strings.Contains(name, "@") }
 
 func without(list []string, unwanted ...string) []string {
 	return slices.DeleteFunc(list, func(s string) bool { return slices.Contains(unwanted, s) })

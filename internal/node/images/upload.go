@@ -49,7 +49,10 @@ func (s *Store) beginUpload(digest string) (*work, error) {
 		other := func(name string) bool { return !strings.HasPrefix(name, pushPrefix) || name == pushPrefix+digest }
 		return slices.DeleteFunc(namesIn(filepath.Join(s.dir, "incoming")), other)
 	}
-	if len(uploads()) >= maxUploads && (!s.sweep(0) || len(uploads()) >= maxUploads) {
+	if len(uploads()) >= maxUploads {
+		s.sweep(0)
+	}
+	if len(uploads()) >= maxUploads {
 		return nil, fmt.Errorf("the node has %d layers of unfinished pushes, and drops each an hour after its last use", maxUploads)
 	}
 	w, err := s.begin(pushPrefix + digest)

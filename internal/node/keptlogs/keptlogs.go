@@ -26,8 +26,8 @@ import (
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
-// MaxAge is how long a log is kept after its run has ended.
-const MaxAge = 7 * 24 * time.Hour
+// maxAge is how long a log is kept after its run has ended.
+const maxAge = 7 * 24 * time.Hour
 
 const recordFile = "kept.json"
 

@@ -190,7 +190,7 @@ func TestARestartFindsAllButWhatIsTorn(t *testing.T) {
 func TestLogsGoWithAgeAndWithTheirNamespace(t *testing.T) {
 	w := newWorld(t, mebibyte)
 	w.keep("a", "old", 1024)
-	w.cfg.Clock.Advance(MaxAge / 2)
+	w.cfg.Clock.Advance(maxAge / 2)
 	w.keep("a", "young", 1024)
 	w.keep("b", "other", 1024)
 	var running sync.WaitGroup
@@ -206,7 +206,7 @@ func TestLogsGoWithAgeAndWithTheirNamespace(t *testing.T) {
 	}
 	w.cluster.Put(namespace("b", "another of that name"))
 	await("old young,", 2)
-	w.cfg.Clock.Advance(MaxAge / 2)
+	w.cfg.Clock.Advance(maxAge / 2)
 	await("young,", 1)
 }
 

@@ -39,7 +39,7 @@ func (s *Store) expire() (next time.Time) {
 	// A joined node's mirror lacks even this one until a server has filled it.
 	informed := kinds.Namespaces.Get(state, "", metav1.NamespaceSystem) != nil
 	for _, e := range s.entries {
-		namespace, expiry := kinds.Namespaces.Get(state, "", e.Namespace.Name), e.Run.End.Add(MaxAge)
+		namespace, expiry := kinds.Namespaces.Get(state, "", e.Namespace.Name), e.Run.End.Add(maxAge)
 		if !now.Before(expiry) || informed && (namespace == nil || namespace.UID != e.Namespace.UID) {
 			s.removeLocked(e)
 		} else if next.IsZero() || expiry.Before(next) {

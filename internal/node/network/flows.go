@@ -3,9 +3,7 @@
 package network
 
 import (
-	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -22,7 +20,7 @@ func (t *table) forgetMovedFlows() error {
 	if len(t.movedUDP) == 0 {
 		return nil
 	}
-	addrs, err := redump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, unix.AF_INET) })
+	addrs, err := listAddresses(nil)
 	if err != nil {
 		return fmt.Errorf("list addresses: %w", err)
 	}
@@ -30,10 +28,7 @@ func (t *table) forgetMovedFlows() error {
 	for _, a := range addrs {
 		filter.host = append(filter.host, toAddr(a.IP))
 	}
-	_, err = redump(func() (uint, error) {
-		return netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, filter)
-	})
-	if err != nil {
+	if err := forgetFlows(filter); err != nil {
 		return fmt.Errorf("forget UDP flows: %w", err)
 	}
 	clear(t.movedUDP)
@@ -69,24 +64,3 @@ func (r ruleset) reaches(name string, endpoint netip.AddrPort) bool {
 	return slices.Contains(c.endpoints, endpoint) ||
 		slices.ContainsFunc(c.gates, func(g gate) bool { return r.reaches(g.next, endpoint) })
 }
-
-// redump repeats a netlink listing that a concurrent change made inconsistent.
-func redump[T any](list func() (T, error)) (T, error) {
-	const attempts = 20
-	result, err := list()
-	for i := 1; i < attempts && errors.Is(err, netlink.ErrDumpInterrupted); i++ {
-		result, err = list()
-	}
-	return result, err
-}
-
-func toAddr(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
-}
-
-func toIPNet(p netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), 32)}
-}
-
-func single(addr netip.Addr) *net.IPNet { return toIPNet(netip.PrefixFrom(addr, 32)) }

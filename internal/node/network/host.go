@@ -69,7 +69,7 @@ func ownerTag(owner string) string {
 // its link's MTU. It prefers the link of the default route. With no address
 // at all, the node goes by its gateway address.
 func (c *Config) findUplink() (netip.Addr, int, error) {
-	addrs, err := redump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, unix.AF_INET) })
+	addrs, err := listAddresses(nil)
 	if err != nil {
 		return netip.Addr{}, 0, fmt.Errorf("list addresses: %w", err)
 	}
@@ -137,7 +137,7 @@ func (c *Config) setUpGateway() error {
 		}
 	}
 	// A node that has joined anew may have had another range, which may now be another node's.
-	addrs, err := redump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, unix.AF_INET) })
+	addrs, err := listAddresses(link)
 	for _, a := range addrs {
 		if !slices.Contains(own, toAddr(a.IP)) {
 			err = errors.Join(err, netlink.AddrDel(link, &a))

@@ -19,6 +19,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -213,12 +214,7 @@ func (n *Network) Prober() netip.Addr { return n.cfg.prober() }
 func (n *Network) Attached() []types.UID {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	uids := make([]types.UID, 0, len(n.pods))
-	for uid := range n.pods {
-		uids = append(uids, uid)
-	}
-	slices.Sort(uids)
-	return uids
+	return slices.Sorted(maps.Keys(n.pods))
 }
 
 // Run keeps the rules and the edge in step with the store until ctx ends. Call it once.

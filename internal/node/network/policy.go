@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/wherry-k8s/wherry/internal/nodeapi/policy"
@@ -83,10 +82,7 @@ func (n *Network) isolate(pod *corev1.Pod, addr netip.Addr) error {
 		return nil
 	}
 	// The rules pass every reply, so the earlier pod's flows must go.
-	_, err = redump(func() (uint, error) {
-		return netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, flowsOf(addr))
-	})
-	if err != nil {
+	if err := forgetFlows(flowsOf(addr)); err != nil {
 		return fmt.Errorf("forget the flows of %s: %w", addr, err)
 	}
 	return nil

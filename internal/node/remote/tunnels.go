@@ -77,24 +77,21 @@ func (t *tunnels) serve(ctx context.Context, mirror *store.Store, pods nodeapi.A
 	mux := http.NewServeMux()
 	mux.Handle("/", pods)
 	routeBackups(mux, pods)
-	mux.HandleFunc(nodeapi.PodMetricsPath, func(w http.ResponseWriter, r *http.Request) {
-		_ = json.NewEncoder(w).Encode(pods.PodMetrics(r.Context(), slices.Collect(kinds.Pods.List(mirror.Durable(), ""))))
-	})
-	mux.HandleFunc(nodeapi.NodeMetricsPath, func(w http.ResponseWriter, r *http.Request) {
-		_ = json.NewEncoder(w).Encode(pods.NodeMetrics(r.Context(), slices.Collect(kinds.Nodes.List(mirror.Durable(), ""))))
-	})
-	mux.HandleFunc(nodeapi.StatsPath, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(pods.Stats()) })
-	mux.HandleFunc(nodeapi.TrafficPath, func(w http.ResponseWriter, r *http.Request) {
-		_ = json.NewEncoder(w).Encode(pods.Traffic(r.Context()))
-	})
 	mux.Handle("POST "+nodeapi.DialPath, serveDial(ctx, pods))
-	mux.HandleFunc(logapi.RunsPath, func(w http.ResponseWriter, r *http.Request) {
-		_ = json.NewEncoder(w).Encode(pods.LoggedRuns(r.URL.Query().Get("namespace")))
-	})
-	mux.HandleFunc(nodeapi.ActivityPath, func(w http.ResponseWriter, r *http.Request) {
-		_ = json.NewEncoder(w).Encode(pods.Activity(r.Context(), r.URL.Query().Has(nodeapi.WithPorts)))
-	})
 	mux.Handle("POST "+nodeapi.ImagesPath, serveImages(pods))
+	inJSON := func(path string, answer func(*http.Request) any) {
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) { _ = json.NewEncoder(w).Encode(answer(r)) })
+	}
+	inJSON(nodeapi.PodMetricsPath, func(r *http.Request) any {
+		return pods.PodMetrics(r.Context(), slices.Collect(kinds.Pods.List(mirror.Durable(), "")))
+	})
+	inJSON(nodeapi.NodeMetricsPath, func(r *http.Request) any {
+		return pods.NodeMetrics(r.Context(), slices.Collect(kinds.Nodes.List(mirror.Durable(), "")))
+	})
+	inJSON(nodeapi.StatsPath, func(*http.Request) any { return pods.Stats() })
+	inJSON(nodeapi.TrafficPath, func(r *http.Request) any { return pods.Traffic(r.Context()) })
+	inJSON(logapi.RunsPath, func(r *http.Request) any { return pods.LoggedRuns(r.URL.Query().Get("namespace")) })
+	inJSON(nodeapi.ActivityPath, func(r *http.Request) any { return pods.Activity(r.Context(), r.URL.Query().Has(nodeapi.WithPorts)) })
 	web := &http.Server{
 		Handler:           mux,
 		BaseContext:       func(net.Listener) context.Context { return ctx },

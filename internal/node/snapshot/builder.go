@@ -83,7 +83,8 @@ func (b *builder) leave(depth int) error {
 		m := b.open[len(b.open)-1]
 		b.open = b.open[:len(b.open)-1]
 		err := m.finish()
-		if m.release(); err != nil {
+		m.release()
+		if err != nil {
 			return inFile(b.path(m.Name), err)
 		}
 	}

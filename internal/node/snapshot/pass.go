@@ -219,7 +219,8 @@ func (p *pass) earlierName(f *file, now known) (string, error) {
 		return "", nil
 	}
 	if first := p.links[now.inode]; first != nil {
-		if first.remaining--; first.remaining == 0 {
+		first.remaining--
+		if first.remaining == 0 {
 			delete(p.links, now.inode)
 			p.linkBytes -= len(first.path) + linkOverhead
 		}
@@ -227,7 +228,8 @@ func (p *pass) earlierName(f *file, now known) (string, error) {
 	}
 	first := &firstName{p.path(now.name), uint64(f.stat.Nlink) - 1} //nolint:unconvert // Nlink differs between architectures
 	p.links[now.inode] = first
-	if p.linkBytes += len(first.path) + linkOverhead; p.linkBytes > maxLinkBytes {
+	p.linkBytes += len(first.path) + linkOverhead
+	if p.linkBytes > maxLinkBytes {
 		return "", fmt.Errorf("%d files with hard links are more than a backup can follow", len(p.links))
 	}
 	return "", nil

@@ -82,7 +82,8 @@ func Take(ctx context.Context, out *archive.Writer, volumes []archive.Volume, sc
 		err = spooled.Each(out.Write)
 	}
 	for _, whole := range wholes {
-		if whole.Pause = t.longest; err == nil {
+		if err == nil {
+			whole.Pause = t.longest
 			err = out.Write(whole)
 		}
 	}
@@ -183,9 +184,4 @@ func (t *taking) finish(ctx context.Context, spool *archive.Writer) (wholes []ar
 }
 
 // inFile says which file an error is about.
-func inFile(path string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%.300q: %w", path, err)
-}
+func inFile(path string, err error) error { return fmt.Errorf("%.300q: %w", path, err) }

@@ -92,9 +92,10 @@ func (s *Staging) beginPass(tree archive.Tree) (err error) {
 
 func (s *Staging) endPass() error {
 	b := s.builder
-	if s.builder = nil; b == nil {
+	if b == nil {
 		return nil
 	}
+	s.builder = nil
 	return b.close()
 }
 

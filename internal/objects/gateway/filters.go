@@ -130,10 +130,9 @@ func (r *ruleReader) readFilters(from []gatewayv1.HTTPRouteFilter) []Step {
 			}
 			step.Mirror = &filters.Mirror{Share: mirroredShare(f.RequestMirror)}
 		case f.ExtensionRef != nil:
-			step = r.failure()
 			r.route.Unresolved = cmp.Or(r.route.Unresolved, fault(gatewayv1.RouteReasonInvalidKind,
 				"Wherry has no filter of kind %s, so rule %d fails its requests", f.ExtensionRef.Kind, r.index))
-			return []Step{step}
+			return []Step{r.failure()}
 		default:
 			r.refuse("the filter %s is not supported", f.Type)
 		}

@@ -69,7 +69,8 @@ func (r *resolver) resolveListeners(g *Gateway) {
 	for _, l := range g.AllListeners() {
 		l.resolveKinds()
 		r.resolveCertificates(l)
-		if l.Refused = cmp.Or(l.conflictWith(accepted), l.unsupported(), r.checkPlace(l)); l.Refused != nil || g.Refused != nil {
+		l.Refused = cmp.Or(l.conflictWith(accepted), l.unsupported(), r.checkPlace(l))
+		if l.Refused != nil || g.Refused != nil {
 			continue
 		}
 		// One that still awaits its certificate keeps its place.
@@ -147,8 +148,10 @@ func (r *resolver) checkPlace(l *Listener) *Fault {
 func heldPorts(state store.Reader) lookup.PortHolders {
 	holders := lookup.ReservedPorts(state)
 	for svc := range kinds.Services.List(state, "") {
-		for i := 0; holdsPorts(svc) && i < len(svc.Spec.Ports); i++ {
-			p := svc.Spec.Ports[i]
+		if !holdsPorts(svc) {
+			continue
+		}
+		for _, p := range svc.Spec.Ports {
 			holders[lookup.Port{Protocol: p.Protocol, Number: p.Port}] = fmt.Sprintf("Service %s/%s", svc.Namespace, svc.Name)
 		}
 	}

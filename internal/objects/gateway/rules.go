@@ -61,7 +61,8 @@ func readRules[T any](r *resolver, route *Route, from []T, read func(*ruleReader
 		if rule.invalid {
 			rule.Steps, rule.Shares = nil, nil
 		}
-		if rule.Shares = slices.DeleteFunc(rule.Shares, func(s Share) bool { return s.Weight <= 0 }); len(rule.Shares) == 0 {
+		rule.Shares = slices.DeleteFunc(rule.Shares, func(s Share) bool { return s.Weight <= 0 })
+		if len(rule.Shares) == 0 {
 			rule.Shares = []Share{{Weight: 1, Steps: []Step{reader.failure()}}}
 		}
 		rules = append(rules, rule)
