@@ -38,7 +38,11 @@ func (a *Agent) probeInTime(ctx context.Context, t runtime.Target, spec *corev1.
 	defer cancel()
 	handler := spec.ProbeHandler
 	if spec.Exec != nil {
-		handler.Exec = &corev1.ExecAction{Command: expandAll(spec.Exec.Command, literalEnv(t.Container))}
+		env := literalVariables(t.Container)
+		handler.Exec = &corev1.ExecAction{Command: env.expandAll(spec.Exec.Command)}
+		if err := env.err(); err != nil {
+			return err
+		}
 	}
 	err := a.can.Prober.Probe(ctx, t, &handler)
 	switch {

@@ -42,14 +42,15 @@ func (r *round) containerConfig(c *container) (runtime.ContainerConfig, error) {
 			return config, fmt.Errorf("this node has no runtime for the RuntimeClass %q", *name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		if err := runtime.CheckText("environment variable "+name, name+"="+env[name]); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(env.values)) {
+		pair := name + "=" + env.values[name]
+		if err := runtime.CheckText("environment variable "+name, pair); err != nil {
 			return config, fmt.Errorf("%w: encode it, or mount it as a file", err)
 		}
-		config.Env = append(config.Env, name+"="+env[name])
+		config.Env = append(config.Env, pair)
 	}
 	spec := *c.spec
-	spec.Command, spec.Args = expandAll(spec.Command, env), expandAll(spec.Args, env)
+	spec.Command, spec.Args = env.expandAll(spec.Command), env.expandAll(spec.Args)
 	err = cmp.Or(runtime.CheckText("command", strings.Join(spec.Command, " ")), runtime.CheckText("args", strings.Join(spec.Args, " ")),
 		runtime.CheckText("workingDir", spec.WorkingDir))
 	if err != nil {
@@ -62,24 +63,24 @@ func (r *round) containerConfig(c *container) (runtime.ContainerConfig, error) {
 		}
 		var missing []string
 		spec.VolumeMounts[i].SubPath = expand(m.SubPathExpr, func(name string) (string, bool) {
-			if env[name] == "" {
+			if env.values[name] == "" {
 				missing = append(missing, name)
 			}
-			return env[name], true
+			return env.get(name)
 		})
 		if missing != nil {
 			return config, fmt.Errorf("missing value for %s", strings.Join(missing, ", "))
 		}
 	}
 	config.Spec = &spec
-	return config, nil
+	return config, env.err()
 }
 
 // environment returns a container's variables. Later sources win: Services, envFrom, env.
-func (r *round) environment(c *corev1.Container) (map[string]string, error) {
-	env := map[string]string{}
+func (r *round) environment(c *corev1.Container) (*variables, error) {
+	env := &variables{values: map[string]string{}}
 	if r.can.Processes {
-		r.addServices(env)
+		r.addServices(env.values)
 	}
 	for _, from := range c.EnvFrom {
 		var src source
@@ -94,16 +95,22 @@ func (r *round) environment(c *corev1.Container) (map[string]string, error) {
 			return nil, err
 		}
 		for key, value := range src.all() {
-			env[from.Prefix+key] = string(value)
+			env.set(from.Prefix+key, string(value))
+			if err := env.err(); err != nil {
+				return nil, err
+			}
 		}
 	}
 	for _, v := range c.Env {
 		if v.ValueFrom == nil {
-			env[v.Name] = expand(v.Value, in(env))
+			env.set(v.Name, expand(v.Value, env.get))
 		} else if value, ok, err := r.valueFrom(c, v.ValueFrom); err != nil {
 			return nil, err
 		} else if ok {
-			env[v.Name] = value
+			env.set(v.Name, value)
+		}
+		if err := env.err(); err != nil {
+			return nil, err
 		}
 	}
 	return env, nil
@@ -167,54 +174,5 @@ func (r *round) addServices(env map[string]string) {
 			link := name + "_PORT_" + port + "_" + upper(protocol)
 			env[link], env[link+"_PROTO"], env[link+"_PORT"], env[link+"_ADDR"] = url, protocol, port, ip
 		}
-	}
-}
-
-// literalEnv returns the variables that a probe's command may refer to.
-func literalEnv(c *corev1.Container) map[string]string {
-	env := map[string]string{}
-	for _, v := range c.Env {
-		env[v.Name] = v.Value
-	}
-	return env
-}
-
-func in(env map[string]string) func(string) (string, bool) {
-	return func(name string) (string, bool) {
-		value, ok := env[name]
-		return value, ok
-	}
-}
-
-func expandAll(words []string, env map[string]string) []string {
-	words = slices.Clone(words)
-	for i, w := range words {
-		words[i] = expand(w, in(env))
-	}
-	return words
-}
-
-// expand replaces each $(NAME) that has a value, and each $$ by $.
-func expand(s string, value func(name string) (string, bool)) string {
-	var out strings.Builder
-	for {
-		before, after, found := strings.Cut(s, "$")
-		out.WriteString(before)
-		if !found {
-			return out.String()
-		}
-		text := "$"
-		s = strings.TrimPrefix(after, "$")
-		if strings.HasPrefix(after, "(") {
-			if name, rest, closed := strings.Cut(after[1:], ")"); closed {
-				var ok bool
-				text, ok = value(name)
-				if !ok {
-					text = "$(" + name + ")"
-				}
-				s = rest
-			}
-		}
-		out.WriteString(text)
 	}
 }

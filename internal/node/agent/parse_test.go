@@ -6,7 +6,7 @@ import (
 )
 
 func TestExpand(t *testing.T) {
-	env := in(map[string]string{"A": "1", "B": "$(A)", "EMPTY": ""})
+	env := (&variables{values: map[string]string{"A": "1", "B": "$(A)", "EMPTY": ""}}).get
 	for text, want := range map[string]string{
 		"$(A)-$(A)": "1-1", "$(B)": "$(A)", "x$(EMPTY)y": "xy", "$(C)": "$(C)", "$()": "$()", "$$(A)": "$(A)", "$$$(A)": "$1",
 		"$$": "$", "$": "$", "a$b": "a$b", "$(A": "$(A", "$($$": "$($", "$(A$(A))": "$(A$(A))", "${A}": "${A}",
@@ -21,7 +21,7 @@ func TestExpand(t *testing.T) {
 func FuzzExpand(f *testing.F) {
 	f.Add("$(A) $$ $( $")
 	f.Fuzz(func(t *testing.T, text string) {
-		env := in(map[string]string{"A": "1"})
+		env := (&variables{values: map[string]string{"A": "1"}}).get
 		expand(text, env)
 		if got := expand(strings.ReplaceAll(text, "$", "$$"), env); got != text {
 			t.Errorf("%q came back as %q", text, got)

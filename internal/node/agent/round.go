@@ -55,6 +55,8 @@ type round struct {
 	now     time.Time
 	gone    bool // the pod is no longer in the store
 	sandbox runtime.Sandbox
+	// projected is the size of the files that volumes has made so far.
+	projected int
 	// again asks for another round at once, and next for one at a time.
 	again bool
 	next  time.Time

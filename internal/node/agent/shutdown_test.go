@@ -43,3 +43,13 @@ containers: [{name: deaf, image: any, lifecycle: {preStop: {exec: {command: [pre
 		t.Errorf("the pod is %s, and should neither have ended nor restarted", summary)
 	}
 }
+
+func TestAShutdownNeitherWakesNorWaitsForASleepingPod(t *testing.T) {
+	s := newSleeper(t)
+	s.passMinutes(11)
+	go func() {
+		s.stopPods()
+		s.note("done")
+	}()
+	s.await("term a, done", s.noted) // The clock stands still.
+}

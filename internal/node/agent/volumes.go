@@ -19,6 +19,12 @@ import (
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
+// A pod's projected files are in the node's memory, and a short manifest can name one ConfigMap thousands
+// of times. So they may take maxProjected together, and each counts as a page at least.
+const maxProjected, pageSize = 64 << 20, 4 << 10
+
+var errProjected = fmt.Errorf("the pod's ConfigMap, Secret and projected volumes come to more than %d MiB", maxProjected>>20)
+
 // token is a service-account token in a volume.
 type token struct {
 	value string
@@ -31,6 +37,7 @@ func (r *round) volumes() ([]runtime.Volume, error) {
 	if r.setup != nil {
 		r.setup.refresh = time.Time{}
 	}
+	r.projected = 0
 	var volumes []runtime.Volume
 	var errs []error
 	for i := range r.pod.Spec.Volumes {
@@ -39,9 +46,12 @@ func (r *round) volumes() ([]runtime.Volume, error) {
 			continue
 		}
 		v, err := r.volume(spec)
-		if err == nil {
+		switch {
+		case err == nil:
 			volumes = append(volumes, v)
-		} else if r.mounted(spec.Name) {
+		case errors.Is(err, errProjected):
+			return volumes, err
+		case r.mounted(spec.Name):
 			errs = append(errs, fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", spec.Name, err))
 		}
 	}
@@ -173,16 +183,30 @@ func (r *round) project(v *runtime.Volume, p *corev1.VolumeProjection, mode int3
 	}
 	if len(items) == 0 {
 		for key, data := range src.all() {
-			v.Files[key] = runtime.File{Data: data, Mode: mode}
+			if err := r.addFile(v, key, runtime.File{Data: data, Mode: mode}); err != nil {
+				return r.waitFor(src.key, err)
+			}
 		}
 	}
 	for _, item := range items {
 		if data, ok := src.get(item.Key); ok {
-			v.Files[path.Clean(item.Path)] = runtime.File{Data: data, Mode: ptr.Deref(item.Mode, mode)}
+			err = r.addFile(v, item.Path, runtime.File{Data: data, Mode: ptr.Deref(item.Mode, mode)})
 		} else if !src.optional {
-			return r.waitFor(src.key, fmt.Errorf("%s %s references non-existent key: %s", src.kind, src.key.Name, item.Key))
+			err = fmt.Errorf("%s %s references non-existent key: %s", src.kind, src.key.Name, item.Key)
+		}
+		if err != nil {
+			return r.waitFor(src.key, err)
 		}
 	}
+	return nil
+}
+
+func (r *round) addFile(v *runtime.Volume, name string, f runtime.File) error {
+	r.projected += max(len(f.Data), pageSize)
+	if r.projected > maxProjected {
+		return errProjected
+	}
+	v.Files[path.Clean(name)] = f
 	return nil
 }
 
@@ -195,10 +219,12 @@ func (r *round) projectFields(v *runtime.Volume, items []corev1.DownwardAPIVolum
 		} else if item.ResourceFieldRef != nil {
 			value, err = r.resourceField("", item.ResourceFieldRef)
 		}
+		if err == nil {
+			err = r.addFile(v, item.Path, runtime.File{Data: []byte(value), Mode: ptr.Deref(item.Mode, mode)})
+		}
 		if err != nil {
 			return err
 		}
-		v.Files[path.Clean(item.Path)] = runtime.File{Data: []byte(value), Mode: ptr.Deref(item.Mode, mode)}
 	}
 	return nil
 }
@@ -221,6 +247,5 @@ func (r *round) projectToken(v *runtime.Volume, p *corev1.ServiceAccountTokenPro
 		s.tokens[key] = t
 	}
 	r.refreshAt(t.renew)
-	v.Files[path.Clean(p.Path)] = runtime.File{Data: []byte(t.value), Mode: mode, Token: true}
-	return nil
+	return r.addFile(v, p.Path, runtime.File{Data: []byte(t.value), Mode: mode, Token: true})
 }
