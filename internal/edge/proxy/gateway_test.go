@@ -95,6 +95,15 @@ func TestWhatCannotBeServedFailsClosed(t *testing.T) {
 	s.want("a.test/", "status 500")
 }
 
+func TestARegularExpressionHasABoundedSize(t *testing.T) {
+	s := newGatewaySite(t)
+	s.route("a", "a.test", toWeb,
+		"matches: [{headers: [{name: x-small, type: RegularExpression, value: 'a{0,400}'}]}], "+toOther,
+		"matches: [{headers: [{name: x-large, type: RegularExpression, value: 'a{0,400}b{0,400}'}]}], "+toOther)
+	s.want("a.test/\nX-Small: a", "other /")
+	s.want("a.test/\nX-Large: a", "web /")
+}
+
 func TestSteps(t *testing.T) {
 	s := newGatewaySite(t)
 	copies := make(chan string, 1)

@@ -19,7 +19,7 @@ import (
 
 const (
 	nginx = "nginx.ingress.kubernetes.io/"
-	// maxText bounds a value that is copied to each route or answer, and a regular expression.
+	// maxText bounds a value that is copied to each route or answer.
 	maxText = 2048
 )
 

@@ -8,6 +8,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/objects/objectstest"
 )
 
@@ -71,7 +72,7 @@ func FuzzStem(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, pattern, path string) {
 		re, err := regexp.Compile("^(?:" + pattern + ")")
-		if checkPattern(pattern) != nil || err != nil || !re.MatchString(path) || !utf8.ValidString(path) {
+		if objects.CheckPattern(pattern) != nil || err != nil || !re.MatchString(path) || !utf8.ValidString(path) {
 			return
 		}
 		for _, variant := range []string{pattern, pattern + "(?!a)"} { // Go cannot parse the second.

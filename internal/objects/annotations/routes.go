@@ -2,25 +2,20 @@ package annotations
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
-	"regexp/syntax"
 	"strings"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/base/filters"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
-const (
-	// operators leaves out the dot, which plain paths have too.
-	operators = `\*+?()[]{}|^$`
-	// maxProgram bounds the steps that a regular expression takes for each byte of a path.
-	maxProgram = 1000
-)
+// operators leaves out the dot, which plain paths have too.
+const operators = `\*+?()[]{}|^$`
 
 // Place is the requests that a route is for. With no flag and no Expression, Path is a prefix.
 type Place struct {
@@ -144,7 +139,7 @@ func (p *parser) addPattern(r Route, exact bool) {
 	if exact {
 		r.Expression += `$`
 	}
-	switch err := cmp.Or(checkPattern(r.Path), checkPattern(r.Expression)); {
+	switch err := cmp.Or(objects.CheckPattern(r.Path), objects.CheckPattern(r.Expression)); {
 	case err == nil:
 	case p.Filters.Guards():
 		p.Faults = append(p.Faults, fmt.Sprintf("path %.200q %v, so every path that starts with %.200q is refused", r.Path, err, r.Stem))
@@ -156,25 +151,10 @@ func (p *parser) addPattern(r Route, exact bool) {
 	p.Routes = append(p.Routes, r)
 }
 
-func checkPattern(expression string) error {
-	tooLarge := errors.New("is too large a regular expression")
-	if len(expression) > maxText {
-		return tooLarge
-	}
-	parsed, err := syntax.Parse(expression, syntax.Perl)
-	if invalid := new(syntax.Error); errors.As(err, &invalid) {
-		return fmt.Errorf("is no RE2 regular expression (%s)", invalid.Code)
-	}
-	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > maxProgram {
-		return tooLarge
-	}
-	return nil
-}
-
 // stem returns text with which every match of a pattern begins. Of one that
 // Go cannot parse, that is what precedes its first operator, unless it may have alternatives.
 func stem(pattern string) string {
-	if checkPattern(pattern) == nil {
+	if objects.CheckPattern(pattern) == nil {
 		prefix, _ := regexp.MustCompile(pattern).LiteralPrefix()
 		return prefix
 	}
@@ -189,5 +169,5 @@ func stem(pattern string) string {
 	if end > 0 && end < len(pattern) && strings.Contains(`*?{\`, pattern[end:end+1]) {
 		end-- // What precedes may be optional.
 	}
-	return strings.ToValidUTF8(pattern[:min(end, maxText)], "")
+	return strings.ToValidUTF8(pattern[:min(end, objects.MaxPattern)], "")
 }

@@ -15,6 +15,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/wherry-k8s/wherry/internal/base/filters"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 // Rule is one of a route's, of either kind.
@@ -152,8 +153,8 @@ func (r *ruleReader) addMatch(m Match) {
 		}
 	}
 	for _, expression := range expressions {
-		if _, err := regexp.Compile(expression); err != nil {
-			r.refuse("%v", err)
+		if err := objects.CheckPattern(expression); err != nil {
+			r.refuse("%.200q %v", expression, err)
 			return
 		}
 	}
@@ -224,7 +225,7 @@ func addValue(all []filters.ValueMatch, name, value, kind string) []filters.Valu
 
 // whole anchors an expression. One that is bad by itself stays bad: "a)|(b" would otherwise escape its anchors.
 func whole(expression string) string {
-	if _, err := regexp.Compile(expression); err != nil {
+	if objects.CheckPattern(expression) != nil {
 		return expression
 	}
 	return "^(?:" + expression + ")$"
