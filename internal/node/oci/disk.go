@@ -104,7 +104,10 @@ func (r *Runtime) PodDisk(ctx context.Context, uid types.UID) (use runtime.DiskU
 	}
 	for _, dir := range p.runDirs() {
 		name, _, _ := strings.Cut(filepath.Base(dir), ".")
-		size := measure(ctx, unix.AT_FDCWD, filepath.Join(dir, "upper"), data.Dev, 0) + supervisor.LogSize(dir)
+		size := supervisor.LogSize(dir)
+		for _, writable := range []string{"upper", messageFile} {
+			size += measure(ctx, unix.AT_FDCWD, filepath.Join(dir, writable), data.Dev, 0)
+		}
 		use.Containers[name] += size
 		use.Total += size
 	}

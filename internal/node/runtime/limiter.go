@@ -51,7 +51,7 @@ type Load struct {
 
 // DiskUse is what a pod has on disk, in bytes.
 type DiskUse struct {
-	// Containers holds each one's writable layer and logs. The other two are by the name of the volume.
+	// Containers holds each one's writable layer, logs and termination message. The other two are by the name of the volume.
 	Containers, EmptyDirs, Claims map[string]int64
 	// Total is the part of them all that is on the data directory's file system.
 	Total int64
