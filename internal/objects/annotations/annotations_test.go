@@ -6,6 +6,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/wherry-k8s/wherry/internal/objects"
@@ -78,6 +79,26 @@ func FuzzStem(f *testing.F) {
 		for _, variant := range []string{pattern, pattern + "(?!a)"} { // Go cannot parse the second.
 			if !strings.HasPrefix(path, stem(variant)) {
 				t.Errorf("%q matches %q, which does not start with %q", variant, path, stem(variant))
+			}
+		}
+	})
+}
+
+// Nodes are sent a Secret that is accepted, so it must have a hash for each user. An error goes into events, so it quotes no line.
+func FuzzUsers(f *testing.F) {
+	const hash = "{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g="
+	for _, seed := range []string{"", "ann:" + hash + ":note\r\n# bob\n", ":" + hash, "ann:plain", "ann:" + hash + "\nbob"} {
+		f.Add(seed)
+	}
+	fixed := regexp.MustCompile(`^the password Secret "s" (has [^"]+|needs [^"]+)("auth"[^"]*)?$`)
+	f.Fuzz(func(t *testing.T, file string) {
+		users, err := (&Passwords{Secret: "s"}).Users(&corev1.Secret{Data: map[string][]byte{passwordFile: []byte(file)}})
+		if (err == nil) != (len(users) > 0) || err != nil && !fixed.MatchString(err.Error()) {
+			t.Errorf("%q gives %q and %v", file, users, err)
+		}
+		for user, hash := range users {
+			if user == "" || !strings.Contains(file, user+":"+hash) || !strings.ContainsAny(hash[:1], "${") {
+				t.Errorf("%q gives %q the hash %q", file, user, hash)
 			}
 		}
 	})
