@@ -47,7 +47,7 @@ type Pause func(ctx context.Context, during func(context.Context) error) (time.D
 
 // Take writes volumes to out, all as of one instant.
 func Take(ctx context.Context, out *archive.Writer, volumes []archive.Volume, scratch Disk, pause Pause) error {
-	t := &taking{scratch: scratch, pause: pause}
+	t := &taking{pause: pause}
 	defer t.close()
 	for _, v := range volumes {
 		s, err := openSource(archive.Tree{Volume: v.Name}, v.Path)
@@ -126,7 +126,6 @@ func (s *source) close() {
 // taking is one call of Take.
 type taking struct {
 	sources []*source
-	scratch Disk
 	pause   Pause
 	longest time.Duration
 	clones  clones
