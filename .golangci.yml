@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [grpcnotrace, invariants, envtest, vm, restic, browser, prometheus, conformance, extension]
+  build-tags: [grpcnotrace, invariants, envtest, upgrade, vm, restic, browser, prometheus, conformance, extension]
 linters:
   default: standard
   enable:

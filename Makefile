@@ -8,7 +8,11 @@ TOOLS := bin/kubectl bin/helm bin/etcd
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64 windows/amd64
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-devel)
 
-.PHONY: build dist demo test test-operator test-vm test-backup test-extension test-console test-prometheus picture conformance parity race bench soak fuzz lint tools runc generate clean
+# RELEASE is the commit of the latest release, from which an upgrade must work.
+RELEASE := 02fa4fc
+RELEASED := $(CURDIR)/bin/release-$(RELEASE)
+
+.PHONY: build dist demo test test-operator test-upgrade test-vm test-backup test-extension test-console test-prometheus picture conformance parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -tags=grpcnotrace -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -33,9 +37,14 @@ race: tools runc ## Run the concurrent parts, and a rollout of real containers, 
 	CGO_ENABLED=1 go test -race -tags=grpcnotrace -vet=off -ldflags='-s -w' -count=1 -timeout=20m $(RACED)
 	go test $(AS_ROOT) -tags=invariants,grpcnotrace -vet=off -ldflags='-s -w' -count=1 ./test/e2e -run BehindTheIngress -race-server
 
-test-vm: ## Test the Debian package on an emulated server of 512 MiB, in every case or those that match $CASE.
+test-upgrade: tools runc $(RELEASED)/wherry ## Upgrade a server and a joined node from the latest release under load, and restore its backup.
+	go test $(AS_ROOT) -tags=invariants,grpcnotrace,upgrade -vet=off -ldflags='-s -w' -count=1 -timeout=20m -v ./test/e2e \
+		-run TheRelease -release $(RELEASED)/wherry
+
+test-vm: $(RELEASED)/wherry ## Test the Debian package on an emulated server of 512 MiB, in every case or those that match $CASE.
 	@tools/install-package mmdebstrap qemu-system-x86 qemu-utils e2fsprogs openssh-client
-	go test $(AS_ROOT) -tags=vm -vet=off -ldflags='-s -w' -count=1 -timeout=2h -v -run 'TestSmallServer/$(CASE)' ./test/vm
+	go test $(AS_ROOT) -tags=vm -vet=off -ldflags='-s -w' -count=1 -timeout=2h -v -run 'TestSmallServer/$(CASE)' ./test/vm \
+		-release $(RELEASED)
 
 test-backup: tools runc ## Back up PostgreSQL and a volume of 1 GiB through restic, kill 20 backups and restores, and clone on XFS.
 	@tools/install-package restic
@@ -87,7 +96,7 @@ fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
 	SUDO=$(SUDO) tools/fuzz $(FUZZTIME) '$(FUZZ)' $(FUZZFLAGS)
 
 lint: bin/golangci-lint ## Vet and lint all code.
-	go vet -tags=grpcnotrace,vm,restic,browser,prometheus,extension,conformance ./...
+	go vet -tags=grpcnotrace,upgrade,vm,restic,browser,prometheus,extension,conformance ./...
 	bin/golangci-lint run ./...
 	cd examples/operator && go vet -tags=envtest,grpcnotrace . && ../../bin/golangci-lint run .
 
@@ -96,6 +105,13 @@ tools: $(TOOLS) ## Build the programs that tests run, at the versions in tools/g
 $(TOOLS) &: tools/go.mod
 	go -C tools build -ldflags='-s -w' -o ../bin/ ./kubectl ./etcd helm.sh/helm/v4/cmd/helm
 	touch $(TOOLS)
+
+# The release's binary is kept with what packages it. The rest of its source goes.
+$(RELEASED)/wherry:
+	rm -rf $(@D) && mkdir -p $(@D)/source
+	git archive -o $(@D)/source/all.tar $(RELEASE) && tar -C $(@D)/source -xf $(@D)/source/all.tar
+	go -C $(@D)/source build -buildvcs=false -tags=grpcnotrace -ldflags='-s -w' ./cmd/wherry
+	cd $(@D) && mv source/packaging source/LICENSE source/wherry . && rm -r source
 
 bin/golangci-lint: tools/install-linter
 	tools/install-linter bin

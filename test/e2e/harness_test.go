@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -101,6 +102,8 @@ type cluster struct {
 	flags               []string
 	home                string
 	log                 *os.File
+	// installed, if set, is the binary that the cluster runs in place of this tree's.
+	installed string
 
 	server *exec.Cmd     // nil when it is not running
 	exited chan struct{} // closed when server has
@@ -116,6 +119,11 @@ func newCluster(t testing.TB, flags ...string) *cluster {
 	c.must("", err)
 	t.Cleanup(func() { c.stop(); _ = c.log.Close() })
 	return c
+}
+
+func (c *cluster) executable() string {
+	c.t.Helper()
+	return cmp.Or(c.installed, program(c.t, "wherry"))
 }
 
 // startCluster starts a cluster that holds the images app:v1 to app:v4. When the
@@ -168,7 +176,7 @@ func (c *cluster) startWith(launch func(start func() error) error) {
 		c.t.Fatal(err)
 	}
 	args := append([]string{"up", "--data-dir", c.dataDir, "--kubeconfig", c.kubeconfig}, c.flags...)
-	server := exec.Command(program(c.t, "wherry"), args...)
+	server := exec.Command(c.executable(), args...)
 	server.Env = c.environment()
 	c.serve(server, func() error { return launch(server.Start) }, func() bool { return syscall.Access(c.kubeconfig, 0) == nil })
 }
@@ -256,7 +264,7 @@ func (c *cluster) must(out string, err error) string {
 // wherry runs a command that acts on the cluster's data directory.
 func (c *cluster) wherry(args ...string) string {
 	c.t.Helper()
-	return c.must(c.run("", program(c.t, "wherry"), append(args, "--data-dir", c.dataDir)...))
+	return c.must(c.run("", c.executable(), append(args, "--data-dir", c.dataDir)...))
 }
 
 const kubectlPath = root + "/bin/kubectl"

@@ -52,7 +52,7 @@ func (w worker) start(args ...string) {
 	w.must("", w.log.Truncate(0))
 	_, err := w.log.Seek(0, 0)
 	w.must("", err)
-	agent := exec.Command(program(w.t, "wherry"), append([]string{"join", "--data-dir", w.dataDir}, args...)...)
+	agent := exec.Command(w.executable(), append([]string{"join", "--data-dir", w.dataDir}, args...)...)
 	exited := make(chan struct{})
 	agent.Stdout, agent.Stderr, agent.Env = w.log, w.log, w.environment()
 	w.check(w.within(agent.Start))

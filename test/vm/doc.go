@@ -5,5 +5,5 @@
 // and the test's image registry is forwarded to it over SSH. Emulation is some twenty times slower than
 // a real machine, so the cases share one, in order. Any of them can be run alone.
 //
-// The machine's image and the released package are kept in wherry-test-vm, in the user's cache directory.
+// The machine's image is kept in wherry-test-vm, in the user's cache directory.
 package vm

@@ -5,6 +5,7 @@ package vm
 import (
 	"bytes"
 	"crypto/sha256"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,11 +18,9 @@ import (
 	"github.com/wherry-k8s/wherry/internal/base/imagefile"
 )
 
-const (
-	root = "../.."
-	// released is the commit from which an upgrade must work.
-	released = "02fa4fc"
-)
+const root = "../.."
+
+var release = flag.String("release", "", "the directory with the latest release's binary and packaging")
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -70,25 +69,20 @@ func machineImage(t *testing.T) string {
 	return cached(t, fmt.Sprintf("image-%.6x", sha256.Sum256(script)), func(path string) { onHost(t, `./make-image "$1"`, path) })
 }
 
-// buildPackage builds the source in a directory, and packs it with that directory's own packaging.
-func buildPackage(t *testing.T, source, version, path string) {
-	onHost(t, `cd "$1"
-		CGO_ENABLED=0 go build -tags=grpcnotrace -ldflags='-s -w' -o "$4/wherry" ./cmd/wherry
-		package=$(COMPRESSION=none packaging/make-deb "$4/wherry" amd64 "$2" "$4")
-		mv "$package" "$3"`, source, version, path, t.TempDir())
+// pack makes a package of a binary, with the packaging in a directory.
+func pack(t *testing.T, binary, dir, version, path string) {
+	onHost(t, `package=$(COMPRESSION=none "$2/packaging/make-deb" "$1" amd64 "$3" "$5")
+		mv "$package" "$4"`, binary, dir, version, path, t.TempDir())
 }
 
 // makeInputs writes the disk that the machine mounts at /mnt. It holds released.deb,
 // current.deb, and shell.tar with the image shell:v1, in which /bin/sh is busybox.
 func makeInputs(t *testing.T, image, path string) {
-	dir := t.TempDir()
-	buildPackage(t, root, "v2.0.0", filepath.Join(dir, "current.deb"))
-	old := cached(t, released+".deb", func(path string) {
-		source := t.TempDir()
-		onHost(t, `git -C "$1" archive -o "$3/source.tar" "$2" && tar -C "$3" -xf "$3/source.tar"`, root, released, source)
-		buildPackage(t, source, "v1.0.0", path)
-	})
+	dir, current := t.TempDir(), filepath.Join(t.TempDir(), "wherry")
+	pack(t, filepath.Join(*release, "wherry"), *release, "v1.0.0", filepath.Join(dir, "released.deb"))
+	onHost(t, `CGO_ENABLED=0 go build -tags=grpcnotrace -ldflags='-s -w' -o "$2" "$1/cmd/wherry"`, root, current)
+	pack(t, current, root, "v2.0.0", filepath.Join(dir, "current.deb"))
 	shell := imagefile.Image{Name: "shell:v1", Config: v1.Config{Entrypoint: []string{"/bin/sh", "-c"}}}
 	check(t, imagefile.Create(filepath.Join(dir, "shell.tar"), imagefile.Files{"/bin/sh": filepath.Join(image, "busybox")}, shell))
-	onHost(t, `cp "$1" "$2/released.deb" && mkfs.ext4 -q -O ^has_journal -d "$2" "$3" 256M`, old, dir, path)
+	onHost(t, `mkfs.ext4 -q -O ^has_journal -d "$1" "$2" 256M`, dir, path)
 }
