@@ -12,6 +12,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -178,15 +179,17 @@ func TestAPulledLayerNeedsNoPush(t *testing.T) {
 	check(t, err)
 	digest, data := tarOf(t, base)
 	wantTar(t, s, digest, data)
+}
 
-	t.Log("one that an earlier version unpacked is pushed once, and its files stay as they are")
-	dirs, _ := filepath.Glob(s.LayerDir("*"))
-	for _, dir := range dirs {
-		if isOriginal(dir) {
-			check(t, os.RemoveAll(dir))
-		}
-	}
-	before, err := os.Stat(s.LayerDir(digest) + "/bin/sh")
+// The first release kept only a layer's files.
+func TestALayerOfTheFirstReleaseIsPushedOnceAndItsFilesStay(t *testing.T) {
+	s := newStore(t)
+	check(t, exec.Command("tar", "-C", s.Dir(), "--xattrs", "--xattrs-include=*", "-xzf", "testdata/images1/store.tar.gz").Run())
+	contents(t, s, "[note:v1] in 2")
+	data, err := exec.Command("gzip", "-dc", "testdata/images1/layer.tar.gz").Output()
+	check(t, err)
+	digest := fmt.Sprintf("%x", sha256.Sum256(data))
+	before, err := os.Stat(s.LayerDir(digest) + "/etc/note")
 	check(t, err)
 	if stock := stockOf(t, s, digest); len(stock.Whole) > 0 {
 		t.Errorf("the store promises a layer that it cannot give: %v", stock)
@@ -194,7 +197,7 @@ func TestAPulledLayerNeedsNoPush(t *testing.T) {
 	check(t, upload(s, digest, 0, gzipped(data)))
 	check(t, unpack(s, digest))
 	wantTar(t, s, digest, data)
-	if after, err := os.Stat(s.LayerDir(digest) + "/bin/sh"); err != nil || !os.SameFile(before, after) {
+	if after, err := os.Stat(s.LayerDir(digest) + "/etc/note"); err != nil || !os.SameFile(before, after) {
 		t.Errorf("the layer was replaced under its containers (%v)", err)
 	}
 }
