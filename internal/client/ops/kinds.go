@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -61,7 +62,10 @@ func (c *Client) discover(ctx context.Context) error {
 		return nil
 	}
 	groups, lists, err := c.discovery.ServerGroupsAndResourcesWithContext(ctx)
-	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) { // one broken extension must not stop the rest
+	switch {
+	case apierrors.IsUnauthorized(err):
+		return apierrors.NewUnauthorized("the server refuses the kubeconfig's credential: it may have expired, or been revoked")
+	case err != nil && !discovery.IsGroupDiscoveryFailedError(err): // one broken extension must not stop the rest
 		return fmt.Errorf("cannot reach the cluster: %w", err)
 	}
 	served := map[string][]metav1.APIResource{}
