@@ -43,8 +43,8 @@ func limits(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	t.record("Peak memory", "MiB", t.sum("status", "VmHWM")/1024)
-	t.record("Memory, less mapped files", "MiB", t.sum("status", "RssAnon")/1024)
+	t.record("Peak memory, resident", "MiB", t.sum("status", "VmHWM")/1024)
+	t.record("Memory at the end, anonymous", "MiB", t.sum("status", "RssAnon")/1024)
 	file, err := os.Stat(filepath.Join(t.dir, "store.db"))
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func (t *trial) restart(ctx context.Context, all fleet) error {
 	}
 	t.record("Restart to a new pod's being ready", "s", time.Since(t.launched).Seconds())
 	t.record("CPU for that", "s", t.cpu().Seconds())
-	t.record("Memory then, less mapped files", "MiB", t.sum("status", "RssAnon")/1024)
+	t.record("Memory then, anonymous", "MiB", t.sum("status", "RssAnon")/1024)
 	return nil
 }
 

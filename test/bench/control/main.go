@@ -16,6 +16,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -24,11 +25,12 @@ import (
 
 var (
 	binary   = flag.String("wherry", "bin/wherry", "the program to measure")
+	rounds   = flag.Int("rounds", 3, "how many times the sides take turns; the median counts")
 	pods     = flag.Int("pods", 1000, "pods in the rollout")
 	requests = flag.Int("requests", 2000, "requests of each verb")
 	idle     = flag.Duration("idle", 15*time.Second, "how long to watch the idle cluster")
 	nodes    = flag.Int("nodes", 5000, "nodes in the limits run, each with 30 pods")
-	profiles = flag.String("profiles", "", "a folder in which to keep Wherry's CPU and heap profiles, for growth and limits")
+	profiles = flag.String("profiles", "", "a folder in which to keep Wherry's CPU and heap profiles, when it is measured alone")
 	chart    = flag.String("chart", "", "where to draw the ratios, as SVG")
 )
 
@@ -68,14 +70,19 @@ func run() error {
 }
 
 func compare(ctx context.Context, out io.Writer) error {
-	ours, err := measure(ctx, startWherry, beside)
-	if err != nil {
-		return fmt.Errorf("Wherry: %w", err)
+	var ourRounds, theirRounds [][]figure
+	for range max(*rounds, 1) {
+		ours, err := measure(ctx, startWherry, beside)
+		if err != nil {
+			return fmt.Errorf("Wherry: %w", err)
+		}
+		theirs, err := measure(ctx, startUpstream, beside)
+		if err != nil {
+			return fmt.Errorf("upstream: %w", err)
+		}
+		ourRounds, theirRounds = append(ourRounds, ours), append(theirRounds, theirs)
 	}
-	theirs, err := measure(ctx, startUpstream, beside)
-	if err != nil {
-		return fmt.Errorf("upstream: %w", err)
-	}
+	ours, theirs := medians(ourRounds), medians(theirRounds)
 	fmt.Fprintln(out, "Work\tUpstream\tWherry\tRatio")
 	var ratios []figure
 	for i, f := range ours {
@@ -90,4 +97,18 @@ func compare(ctx context.Context, out io.Writer) error {
 		return nil
 	}
 	return os.WriteFile(*chart, draw(ratios), 0o644)
+}
+
+// medians returns the median of each figure over rounds.
+func medians(rounds [][]figure) []figure {
+	figures := slices.Clone(rounds[0])
+	for i := range figures {
+		var values []float64
+		for _, round := range rounds {
+			values = append(values, round[i].value)
+		}
+		slices.Sort(values)
+		figures[i].value = values[len(values)/2]
+	}
+	return figures
 }

@@ -31,12 +31,12 @@ func beside(ctx context.Context, t *trial) error {
 		return err
 	}
 	t.record("Launch to a Deployment's first pod", "s", time.Since(t.launched).Seconds())
-	for _, step := range []func(context.Context) error{t.rest, t.rollout, t.verbs} {
-		if err := step(ctx); err != nil {
-			return err
-		}
+	t.rest()
+	defer t.profile(ctx, "control")()
+	if err := t.rollout(ctx); err != nil {
+		return err
 	}
-	return nil
+	return t.verbs(ctx)
 }
 
 func template(app, image string) corev1.PodTemplateSpec {
@@ -91,15 +91,14 @@ func (t *trial) firstPod(ctx context.Context) error {
 }
 
 // rest watches the cluster do nothing, once it has had as long to calm down.
-func (t *trial) rest(context.Context) error {
+func (t *trial) rest() {
 	time.Sleep(*idle)
 	cpu, written := t.cpu(), t.sum("io", "write_bytes")
 	time.Sleep(*idle)
-	t.record("Idle memory", "MiB", t.sum("status", "VmRSS")/1024)
-	t.record("Idle memory, less mapped files", "MiB", t.sum("status", "RssAnon")/1024)
+	t.record("Idle memory, anonymous", "MiB", t.sum("status", "RssAnon")/1024)
+	t.record("Idle memory, PSS", "MiB", t.sum("smaps_rollup", "Pss")/1024)
 	t.record("Idle CPU", "% of a core", 100*float64(t.cpu()-cpu)/float64(*idle))
 	t.record("Idle disk writes", "KiB/s", (t.sum("io", "write_bytes")-written)/1024/idle.Seconds())
-	return nil
 }
 
 // namespace makes one, and waits until it can hold pods.
@@ -150,7 +149,7 @@ func (t *trial) rollout(ctx context.Context) error {
 	}
 	t.record("All of them replaced", "s", time.Since(began).Seconds())
 	t.record("CPU for that replacement", "s", (t.cpu() - cpu).Seconds())
-	t.record("Peak memory", "MiB", t.sum("status", "VmHWM")/1024)
+	t.record("Peak memory, resident", "MiB", t.sum("status", "VmHWM")/1024)
 
 	began = time.Now()
 	if err := t.CoreV1().Namespaces().Delete(ctx, namespace, metav1.DeleteOptions{}); err != nil {

@@ -1,8 +1,9 @@
 //go:build linux
 
 // Node measures a Wherry node beside an upstream one: how soon a new pod is
-// Ready, how much memory everything but the applications takes with 20 pods, and how
-// soon an idle application answers, which sleeps on one side and has no replica on the other.
+// Ready, how much memory everything but the applications takes with 20 pods, how
+// soon an idle application answers, which sleeps on one side and has no replica on the other,
+// and how many requests a bad release fails.
 // Run it as root from the repository's root. Each side runs in private
 // namespaces, one after the other, and the same code measures both.
 //
@@ -41,7 +42,7 @@ func main() {
 	var err error
 	switch {
 	case len(os.Args) == 2 && os.Args[1] == "measure":
-		err = measure(os.Getenv("KUBECONFIG"), measureScalingFromZero)
+		err = measure(os.Getenv("KUBECONFIG"), side{idle: measureScalingFromZero})
 	case len(os.Args) == 3 && os.Args[1] == "wherry":
 		sandbox.Main()
 		err = measureWherry(os.Args[2])
@@ -107,16 +108,21 @@ func compare() error {
 	row := func(name, unit string, ours, theirs float64) {
 		fmt.Fprintf(table, "%s\t%.1f %s\t", name, ours, unit)
 		if theirs > 0 {
-			fmt.Fprintf(table, "%.1f %s\t%.1f", theirs, unit, theirs/ours)
+			fmt.Fprintf(table, "%.1f %s\t", theirs, unit)
+		}
+		if theirs > 0 && ours > 0 {
+			fmt.Fprintf(table, "%.1f", theirs/ours)
 		}
 		fmt.Fprintln(table)
 	}
 	row("Create to Ready, median", "ms", ours.Median, theirs.Median)
 	row("Create to Ready, slowest", "ms", ours.Slowest, theirs.Slowest)
-	row(fmt.Sprintf("Memory with %d pods (PSS)", pods), "MiB", ours.Memory, theirs.Memory)
-	row("  of which the supervisor", "MiB", ours.Supervisor, 0)
+	row(fmt.Sprintf("Memory with %d pods, anonymous", pods), "MiB", ours.Anonymous, theirs.Anonymous)
+	row(fmt.Sprintf("Memory with %d pods, PSS", pods), "MiB", ours.PSS, theirs.PSS)
+	row(fmt.Sprintf("Reads that a bad release fails in %v", visit), "", ours.FailedReads, theirs.FailedReads)
+	row("  and posts", "", ours.FailedPosts, theirs.FailedPosts)
 	row("First answer of an idle application, median", "ms", ours.FirstAnswer, theirs.FirstAnswer)
-	row("Memory for a sleeping pod (PSS)", "KiB", ours.SleeperMemory, 0)
+	row("Memory for a sleeping pod, anonymous", "KiB", ours.SleeperMemory, 0)
 	row("  and in the kernel", "KiB", ours.SleeperKernel, 0)
 	row("Idle CPU in a minute", "ms", ours.IdleCPU, 0)
 	row(fmt.Sprintf("  with %d more sleeping pods", sleepers), "ms", ours.SleepersCPU, 0)
@@ -159,5 +165,5 @@ func measureWherry(dir string) (err error) {
 			return errors.New("wherry up wrote no kubeconfig")
 		}
 	}
-	return measure(kubeconfig, measureSleep)
+	return measure(kubeconfig, side{idle: measureSleep, ingress: true})
 }

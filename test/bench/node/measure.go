@@ -23,19 +23,28 @@ import (
 const (
 	pods = 20
 	// rest is how long a side is left alone before its memory is read.
-	rest = 10 * time.Second
+	rest = 20 * time.Second
 )
 
 // result has its times in milliseconds.
 type result struct {
 	Median, Slowest, FirstAnswer float64
-	Memory, Supervisor           float64 // in mebibytes
+	Anonymous, PSS               float64 // in mebibytes
+	FailedReads, FailedPosts     float64
 	SleeperMemory, SleeperKernel float64 // in kibibytes
 	IdleCPU, SleepersCPU         float64 // in a minute
 }
 
-// measure prints the result for the cluster in whose namespaces it runs. idle measures an application that is not in use.
-func measure(kubeconfig string, idle func(context.Context, *kubernetes.Clientset, *result) error) error {
+// side is what differs between the two.
+type side struct {
+	// idle measures an application that is not in use.
+	idle func(context.Context, *kubernetes.Clientset, *result) error
+	// ingress says that it serves Ingresses.
+	ingress bool
+}
+
+// measure prints the result for the cluster in whose namespaces it runs.
+func measure(kubeconfig string, s side) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
@@ -45,6 +54,9 @@ func measure(kubeconfig string, idle func(context.Context, *kubernetes.Clientset
 	config.QPS = -1
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
+		return err
+	}
+	if err := publishShop(ctx, client); err != nil { // so that the edge is listening throughout
 		return err
 	}
 	var times []float64
@@ -58,8 +70,11 @@ func measure(kubeconfig string, idle func(context.Context, *kubernetes.Clientset
 	slices.Sort(times)
 	r := result{Median: times[pods/2], Slowest: times[pods-1]}
 	time.Sleep(rest)
-	r.Memory, r.Supervisor = memory()
-	if err := idle(ctx, client, &r); err != nil {
+	r.Anonymous, r.PSS = memory("Pss_Anon"), memory("Pss")
+	if err := s.idle(ctx, client, &r); err != nil {
+		return err
+	}
+	if err := measureBadRelease(ctx, client, s, &r); err != nil {
 		return err
 	}
 	return json.NewEncoder(os.Stdout).Encode(r)
@@ -88,31 +103,27 @@ func startPod(ctx context.Context, client corev1client.PodInterface, name string
 	return 0, errors.Join(fmt.Errorf("%s did not become ready", name), ctx.Err())
 }
 
-// systemProcesses returns the names of the processes in this PID namespace, by their
-// directories in /proc, but for the applications, its init and this program.
-func systemProcesses() map[string]string {
-	names := map[string]string{}
+// systemProcesses returns the directories in /proc of the processes in this PID
+// namespace, but for the applications, its init and this program.
+func systemProcesses() (found []string) {
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
 		command, _ := os.ReadFile(dir + "/cmdline")
 		if name, _, _ := strings.Cut(string(command), "\x00"); dir != "/proc/1" && name != "/app" && name != os.Args[0] {
-			names[dir] = name
+			found = append(found, dir)
 		}
 	}
-	return names
+	return found
 }
 
-// memory adds up their proportional set sizes.
-func memory() (total, supervisor float64) {
-	for dir, name := range systemProcesses() {
+// memory adds up a field of their smaps_rollup, in mebibytes.
+func memory(field string) (total float64) {
+	for _, dir := range systemProcesses() {
 		rollup, _ := os.ReadFile(dir + "/smaps_rollup")
-		_, line, _ := strings.Cut(string(rollup), "\nPss:")
+		_, line, _ := strings.Cut(string(rollup), "\n"+field+":")
 		var kibibytes float64
 		_, _ = fmt.Sscan(line, &kibibytes) // the process may have ended
 		total += kibibytes / 1024
-		if name == "wherry-supervisor" {
-			supervisor = kibibytes / 1024
-		}
 	}
-	return total, supervisor
+	return total
 }
