@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/auth/rbac"
@@ -61,13 +60,5 @@ func Check(catalog *kinds.Catalog) func(context.Context, *registry.Write) error 
 func blocks(ref metav1.OwnerReference) bool { return ptr.Deref(ref.BlockOwnerDeletion, false) }
 
 func may(w *registry.Write, verb string, k *kinds.Kind, subresource, name string) bool {
-	asked := authorizer.AttributesRecord{
-		User: w.User, Verb: verb, ResourceRequest: true, APIGroup: k.GroupVersion.Group, Resource: k.Plural, Subresource: subresource,
-		Name: name,
-	}
-	if k.Namespaced {
-		asked.Namespace = w.Namespace
-	}
-	allowed, _ := rbac.Authorize(w.State, asked)
-	return allowed
+	return rbac.May(w, verb, k.GroupVersion.Group, k.Plural+"/"+subresource, k.Key(w.Namespace, name).Namespace, name)
 }

@@ -54,15 +54,18 @@ func onlyCollection(w *registry.Write) bool {
 	return equality.Semantic.DeepEqual(obj, w.Old)
 }
 
-func may(w *registry.Write, verb, resource, name string) bool {
+// May reports whether the user who makes a write may also do verb to an object. Its resource may name a subresource.
+func May(w *registry.Write, verb, group, resource, namespace, name string) bool {
+	resource, subresource, _ := strings.Cut(resource, "/")
 	allowed, _ := Authorize(w.State, authorizer.AttributesRecord{
-		User: w.User, Verb: verb, ResourceRequest: true, APIGroup: rbacv1.GroupName, Resource: resource, Namespace: w.Namespace, Name: name,
+		User: w.User, Verb: verb, ResourceRequest: true,
+		APIGroup: group, Resource: resource, Subresource: subresource, Namespace: namespace, Name: name,
 	})
 	return allowed
 }
 
 func checkRole(w *registry.Write, rules []rbacv1.PolicyRule) error {
-	if may(w, "escalate", w.Kind.Plural, w.Name) {
+	if May(w, "escalate", rbacv1.GroupName, w.Kind.Plural, w.Namespace, w.Name) {
 		return nil
 	}
 	return checkHeld(w, rules)
@@ -70,7 +73,7 @@ func checkRole(w *registry.Write, rules []rbacv1.PolicyRule) error {
 
 func checkBinding(w *registry.Write, ref rbacv1.RoleRef) error {
 	resource := strings.ToLower(ref.Kind) + "s"
-	if may(w, "bind", resource, ref.Name) {
+	if May(w, "bind", rbacv1.GroupName, resource, w.Namespace, ref.Name) {
 		return nil
 	}
 	rules, found := rulesOf(w.State, ref, w.Namespace)

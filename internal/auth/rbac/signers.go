@@ -1,15 +1,14 @@
 package rbac
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/wherry-k8s/wherry/internal/kinds/certificates"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -33,31 +32,27 @@ func CheckSubject(_ context.Context, w *registry.Write) error {
 }
 
 // CheckSigner is the admission step that asks, of whoever approves or signs a
-// certificate request, the right to do so for its signer.
+// certificate request or publishes a trust bundle, the right to do so for its signer.
 func CheckSigner(_ context.Context, w *registry.Write) error {
-	old, ok := w.Old.(*certificatesv1.CertificateSigningRequest)
-	if !ok || w.New == nil {
-		return nil
+	if b, ok := w.New.(*certificatesv1.ClusterTrustBundle); ok && b.Spec.SignerName != "" && !onlyCollection(w) {
+		return checkSigner(w, "attest", "for", b.Spec.SignerName)
 	}
-	var verb string
-	switch status := w.New.(*certificatesv1.CertificateSigningRequest).Status; {
+	r, _ := w.New.(*certificatesv1.CertificateSigningRequest)
+	old, _ := w.Old.(*certificatesv1.CertificateSigningRequest)
+	switch {
+	case r == nil || old == nil:
 	case w.Subresource == "approval":
-		verb = "approve"
-	case w.Subresource == "status" &&
-		(!bytes.Equal(status.Certificate, old.Status.Certificate) || len(status.Conditions) != len(old.Status.Conditions)):
-		verb = "sign"
-	default:
-		return nil
+		return checkSigner(w, "approve", "requests with", old.Spec.SignerName)
+	case w.Subresource == "status" && !equality.Semantic.DeepEqual(r.Status, old.Status):
+		return checkSigner(w, "sign", "requests with", old.Spec.SignerName)
 	}
-	signer := old.Spec.SignerName
+	return nil
+}
+
+func checkSigner(w *registry.Write, verb, words, signer string) error {
 	domain, _, _ := strings.Cut(signer, "/")
-	if slices.ContainsFunc([]string{signer, domain + "/*"}, func(name string) bool {
-		allowed, _ := Authorize(w.State, authorizer.AttributesRecord{
-			User: w.User, Verb: verb, ResourceRequest: true, APIGroup: certificatesv1.GroupName, Resource: "signers", Name: name,
-		})
-		return allowed
-	}) {
+	if May(w, verb, certificatesv1.GroupName, "signers", "", signer) || May(w, verb, certificatesv1.GroupName, "signers", "", domain+"/*") {
 		return nil
 	}
-	return registry.Forbidden(w, fmt.Errorf("user not permitted to %s requests with signerName %q", verb, signer))
+	return registry.Forbidden(w, fmt.Errorf("user not permitted to %s %s signerName %q", verb, words, signer))
 }
