@@ -13,9 +13,6 @@ import (
 	"github.com/google/cel-go/common/types"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 	"k8s.io/utils/ptr"
 
@@ -71,8 +68,12 @@ func (p *policy) fault(err error, denies bool) []violation {
 	return []violation{{message: err.Error(), denies: denies}}
 }
 
-// CheckPolicies is the step that holds a write to the policies that are bound to it.
+// CheckPolicies is the step that holds a write to the policies that are bound to it,
+// and the writer of a policy or a binding to the parameters that they may read.
 func (a *Admitter) CheckPolicies(ctx context.Context, w *registry.Write) (refusal error) {
+	if w.Kind.GroupVersion.Group == group {
+		return a.authorizeParams(w)
+	}
 	config := a.current.Load()
 	if len(config.policies) == 0 || exempt(w) {
 		return nil
@@ -178,43 +179,4 @@ func (a *Admitter) act(w *registry.Write, b *binding, found violation) error {
 		status.Code = http.StatusRequestEntityTooLarge
 	}
 	return err
-}
-
-// params returns the objects to evaluate a policy with, once each. Without any to look for, that is one nil.
-func (s *subject) params(kind *registrationv1.ParamKind, ref *registrationv1.ParamRef) (params []runtime.Object, err error) {
-	if kind == nil || ref == nil {
-		return []runtime.Object{nil}, nil
-	}
-	gvk, namespace := schema.FromAPIVersionAndKind(kind.APIVersion, kind.Kind), ref.Namespace
-	k := s.catalog.ByGVK(gvk)
-	switch {
-	case k == nil:
-		return nil, fmt.Errorf("failed to find resource referenced by paramKind: '%s'", gvk)
-	case !k.Namespaced && namespace != "":
-		return nil, errors.New("paramRef.namespace must not be provided for a cluster-scoped `paramKind`")
-	case k.Namespaced:
-		namespace = cmp.Or(namespace, s.namespace())
-		if namespace == "" {
-			return nil, errors.New("cannot use namespaced paramRef in policy binding that matches cluster-scoped resources")
-		}
-	}
-	var found []kinds.Object
-	if ref.Selector != nil {
-		wanted := selector(ref.Selector)
-		found = slices.DeleteFunc(slices.Collect(s.State.List(k.Resource, namespace)), func(obj kinds.Object) bool {
-			return !wanted.Matches(labels.Set(obj.GetLabels()))
-		})
-	} else if obj := s.State.Get(k.Key(namespace, ref.Name)); obj != nil {
-		found = append(found, obj)
-	}
-	if len(found) == 0 && *ref.ParameterNotFoundAction == registrationv1.DenyAction {
-		return nil, errors.New("no params found for policy binding with `Deny` parameterNotFoundAction")
-	}
-	for _, obj := range found {
-		if obj, err = k.FromStored(obj); err != nil {
-			return nil, err
-		}
-		params = append(params, k.Named(obj))
-	}
-	return params, nil
 }

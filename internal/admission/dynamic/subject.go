@@ -17,6 +17,7 @@ import (
 	kjson "sigs.k8s.io/json"
 
 	"github.com/wherry-k8s/wherry/internal/auth/rbac"
+	"github.com/wherry-k8s/wherry/internal/base/weight"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/expression"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -142,6 +143,9 @@ func (s *subject) show(obj kinds.Object, k *kinds.Kind) (_ runtime.Object, err e
 // replace makes the write's new object from a document: what show returned for k, as a webhook or policy has edited it.
 func (s *subject) replace(shown runtime.Object, document []byte, k *kinds.Kind) (err error) {
 	obj := reflect.New(reflect.TypeOf(shown).Elem()).Interface().(kinds.Object)
+	if err := weight.CheckQuantities(document, obj); err != nil { // It may have been copied from an annotation.
+		return err
+	}
 	if err := kjson.UnmarshalCaseSensitivePreserveInts(document, obj); err != nil {
 		return err
 	}
