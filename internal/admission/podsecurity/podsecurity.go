@@ -16,6 +16,8 @@ import (
 	"k8s.io/pod-security-admission/policy"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/check"
+	"github.com/wherry-k8s/wherry/internal/kinds/podspec"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/registry"
@@ -34,7 +36,8 @@ var standards = sync.OnceValue(func() policy.Evaluator {
 
 // Check is a validating step. It refuses pods, and only warns of workloads, whose pods are refused in turn.
 func Check(_ context.Context, w *registry.Write) error {
-	if w.Subresource != "" && w.Subresource != "ephemeralcontainers" {
+	svc, isService := w.New.(*corev1.Service)
+	if w.Subresource != "" && w.Subresource != "ephemeralcontainers" && !isService {
 		return nil
 	}
 	if ns, ok := w.New.(*corev1.Namespace); ok {
@@ -48,7 +51,7 @@ func Check(_ context.Context, w *registry.Write) error {
 	if asked.FullyPrivileged() {
 		return nil
 	}
-	if svc, ok := w.New.(*corev1.Service); ok {
+	if isService {
 		return checkService(w, svc, asked.Enforce)
 	}
 	template := templateOf(w.New)
@@ -72,8 +75,15 @@ func Check(_ context.Context, w *registry.Write) error {
 
 // checkService treats a Service that asks for a node's own address as the standards treat a host port.
 func checkService(w *registry.Write, svc *corev1.Service, level api.LevelVersion) error {
-	if svc.Annotations[names.HostIP] == "" || level.Level == api.LevelPrivileged || svc.DeletionTimestamp != nil {
+	address := svc.Annotations[names.HostIP]
+	if address == "" || level.Level == api.LevelPrivileged {
 		return nil
+	}
+	// One that was there before the label can still get its status and lose its finalizers, and can claim nothing more that way.
+	if old, ok := w.Old.(*corev1.Service); ok && old.Annotations[names.HostIP] == address {
+		if w.Subresource != "" || svc.DeletionTimestamp != nil && check.Equal(&svc.Spec, &old.Spec) {
+			return nil
+		}
 	}
 	return registry.Forbidden(w, fmt.Errorf("violates PodSecurity %q: the annotation %s claims host ports", level.String(), names.HostIP))
 }
@@ -98,13 +108,8 @@ func templateOf(obj kinds.Object) *corev1.PodTemplateSpec {
 }
 
 func images(pod *corev1.Pod) (names []string) {
-	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-		for i := range containers {
-			names = append(names, containers[i].Image)
-		}
-	}
-	for i := range pod.Spec.EphemeralContainers {
-		names = append(names, pod.Spec.EphemeralContainers[i].Image)
+	for c := range podspec.Containers(&pod.Spec) {
+		names = append(names, c.Image)
 	}
 	return names
 }
