@@ -14,7 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
+	kjson "sigs.k8s.io/json"
 
+	"github.com/wherry-k8s/wherry/internal/base/weight"
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/names"
@@ -106,9 +108,12 @@ func patchFor(template *corev1.PodTemplateSpec) []byte {
 // TemplateOf returns the template that a revision holds, or nil if it cannot be read.
 func TemplateOf(rev *appsv1.ControllerRevision) *corev1.PodTemplateSpec {
 	var patch struct {
-		Spec struct{ Template *corev1.PodTemplateSpec }
+		Spec struct {
+			Template *corev1.PodTemplateSpec `json:"template"`
+		} `json:"spec"`
 	}
-	if json.Unmarshal(rev.Data.Raw, &patch) != nil {
+	// The API takes the data for mere JSON, and so has not bounded its quantities.
+	if weight.CheckQuantities(rev.Data.Raw, &patch) != nil || kjson.UnmarshalCaseSensitivePreserveInts(rev.Data.Raw, &patch) != nil {
 		return nil
 	}
 	return patch.Spec.Template

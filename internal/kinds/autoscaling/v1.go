@@ -10,6 +10,7 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	kjson "sigs.k8s.io/json"
 
 	"github.com/wherry-k8s/wherry/internal/base/weight"
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -85,8 +86,9 @@ const maxRemainderValues = 50_000
 func toV2(h *autoscalingv1.HorizontalPodAutoscaler) *autoscalingv2.HorizontalPodAutoscaler {
 	var rest remainder
 	text := []byte(h.Annotations[names.AutoscalingV2])
+	// Names must match in case, as they do for CheckQuantities, or "Behavior" would hide a quantity from it.
 	if w := weight.JSON(text); w.Depth > weight.MaxDepth || w.Values > maxRemainderValues ||
-		weight.CheckQuantities(text, &rest) != nil || json.Unmarshal(text, &rest) != nil {
+		weight.CheckQuantities(text, &rest) != nil || kjson.UnmarshalCaseSensitivePreserveInts(text, &rest) != nil {
 		rest = remainder{} // absent, or not as it was served
 	}
 	spec, status := &h.Spec, &h.Status

@@ -53,7 +53,7 @@ func validatePodUpdate(f check.Field, p, old *corev1.Pod) {
 	}
 }
 
-// difference shows how two parts of a pod differ, if they are small: finding out is quadratic.
+// difference shows how two parts of an object differ, if they are small: finding out is quadratic.
 func difference[T interface{ Size() int }](a, b T) string {
 	if max(a.Size(), b.Size()) > 16<<10 {
 		return "(too large to show the difference)"

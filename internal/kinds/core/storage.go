@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/diff"
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -93,7 +92,7 @@ func validateClaimUpdate(f check.Field, c, old *corev1.PersistentVolumeClaim) {
 	}
 	if !check.Equal(rest, was) {
 		spec.Forbidden("spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims\n" +
-			diff.Diff(was, rest))
+			difference(was, rest))
 	}
 	size := c.Spec.Resources.Requests.Storage()
 	if size.Cmp(*was.Resources.Requests.Storage()) < 0 && size.Cmp(*old.Status.Capacity.Storage()) <= 0 {
@@ -229,7 +228,7 @@ func validateVolumeUpdate(f check.Field, v, old *corev1.PersistentVolume) {
 		source.CSI.ControllerExpandSecretRef = nil // it may be added later
 	}
 	if !check.Equal(source, was) {
-		f.At("spec.persistentvolumesource").Forbidden("spec.persistentvolumesource is immutable after creation\n" + diff.Diff(was, source))
+		f.At("spec.persistentvolumesource").Forbidden("spec.persistentvolumesource is immutable after creation\n" + difference(was, source))
 	}
 	check.Immutable(f.At("volumeMode"), v.Spec.VolumeMode, old.Spec.VolumeMode)
 	if old.Spec.NodeAffinity != nil {
