@@ -14,8 +14,11 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
 
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/registry"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -34,6 +37,9 @@ func Admit(_ context.Context, w *registry.Write) error {
 	if pod, ok := w.New.(*corev1.Pod); ok {
 		return admitPod(w, pod)
 	}
+	if claim, ok := w.New.(*corev1.PersistentVolumeClaim); ok && w.Old != nil {
+		return checkGrowth(w, claim, w.Old.(*corev1.PersistentVolumeClaim))
+	}
 	if w.Verb != registry.Create {
 		return nil
 	}
@@ -46,7 +52,7 @@ func Admit(_ context.Context, w *registry.Write) error {
 			obj.Spec.Taints = append(obj.Spec.Taints, taint)
 		}
 	case *corev1.PersistentVolume:
-		protect(obj, "kubernetes.io/pv-protection")
+		protect(obj, objects.VolumeProtection)
 	case *corev1.PersistentVolumeClaim:
 		protect(obj, "kubernetes.io/pvc-protection")
 		if _, annotated := obj.Annotations[corev1.BetaStorageClassAnnotation]; !annotated && obj.Spec.StorageClassName == nil {
@@ -64,6 +70,17 @@ func Admit(_ context.Context, w *registry.Write) error {
 func StorageClass(state store.Reader) *string {
 	return defaultClass(kinds.StorageClasses.List(state, ""),
 		"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+}
+
+// checkGrowth refuses to enlarge a bound claim unless its class allows that. Validation refuses it for one that is not bound.
+func checkGrowth(w *registry.Write, claim, old *corev1.PersistentVolumeClaim) error {
+	grows := claim.Spec.Resources.Requests.Storage().Cmp(*old.Spec.Resources.Requests.Storage()) > 0
+	class := kinds.StorageClasses.Get(w.State, "", volume.GetPersistentVolumeClaimClass(old))
+	if !grows || old.Status.Phase != corev1.ClaimBound || class != nil && ptr.Deref(class.AllowVolumeExpansion, false) {
+		return nil
+	}
+	return registry.Forbidden(w, errors.New(
+		"only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize"))
 }
 
 func protect(obj kinds.Object, finalizer string) {
