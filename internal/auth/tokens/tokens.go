@@ -21,7 +21,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/util/keyutil"
@@ -30,6 +29,8 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/base/clock"
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/check"
+	"github.com/wherry-k8s/wherry/internal/kinds/podspec"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
 
@@ -38,6 +39,9 @@ const Audience = "https://kubernetes.default.svc.cluster.local"
 
 // leeway is how long a token outlives its expiry, or the deletion of its object.
 const leeway = time.Minute
+
+// maxCached is the longest token that the cache takes. Whoever asks for one chooses its audiences, and so its size.
+const maxCached = 4 << 10
 
 // Issuer signs and verifies the tokens of one cluster.
 type Issuer struct {
@@ -86,8 +90,8 @@ func (i *Issuer) Issue(state store.Reader, namespace, name string, req *authenti
 	}
 	seconds := ptr.Deref(spec.ExpirationSeconds, 3600)
 	spec.ExpirationSeconds = &seconds
-	if err := checkLifetime(name, seconds); err != nil {
-		return err
+	if errs := check.Run(func(f check.Field) { podspec.ValidateTokenLifetime(f.At("spec.expirationSeconds"), &seconds) }); errs != nil {
+		return apierrors.NewInvalid(schema.GroupKind{Group: authenticationv1.GroupName, Kind: "TokenRequest"}, name, errs)
 	}
 	account := kinds.ServiceAccounts.Get(state, namespace, name)
 	if account == nil {
@@ -114,20 +118,6 @@ func (i *Issuer) ForSecret(account *corev1.ServiceAccount, secret *corev1.Secret
 	c := accountClaims(account)
 	c.Audience, c.Kubernetes.Secret = []string{Audience}, &reference{secret.Name, secret.UID}
 	return i.sign(c)
-}
-
-func checkLifetime(name string, seconds int64) error {
-	var why string
-	switch {
-	case seconds < 600:
-		why = "may not specify a duration less than 10 minutes"
-	case seconds > 1<<32:
-		why = "may not specify a duration larger than 2^32 seconds"
-	default:
-		return nil
-	}
-	return apierrors.NewInvalid(schema.GroupKind{Group: authenticationv1.GroupName, Kind: "TokenRequest"}, name,
-		field.ErrorList{field.Invalid(field.NewPath("spec", "expirationSeconds"), seconds, why)})
 }
 
 func accountClaims(account *corev1.ServiceAccount) *claims {
@@ -231,7 +221,9 @@ func (i *Issuer) parse(token string) (*claims, error) {
 	if err != nil {
 		return nil, errors.New("invalid bearer token")
 	}
-	i.verified.Add(token, c)
+	if len(token) <= maxCached {
+		i.verified.Add(token, c)
+	}
 	return c, nil
 }
 
