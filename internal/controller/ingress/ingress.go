@@ -114,6 +114,10 @@ func warnOfServices(state controller.State, in *networkingv1.Ingress, s *annotat
 			uses = append(uses, use{in.Namespace, *b})
 		}
 	}
+	if slices.ContainsFunc(objects.IngressBackends(in), func(b networkingv1.IngressBackend) bool { return b.Service == nil }) {
+		warnings = append(warnings,
+			controller.Warning(in, "UnsupportedBackend", "A backend that is a resource, and not a Service, answers 503"))
+	}
 	if a := s.AuthService; a != nil {
 		uses = append(uses, use{a.Namespace, a.Backend()})
 	}
@@ -123,7 +127,10 @@ func warnOfServices(state controller.State, in *networkingv1.Ingress, s *annotat
 		case seen[u]:
 		case svc == nil:
 			warnings = append(warnings, controller.Warning(in, "BackendNotFound", "Service %s/%s does not exist", u.namespace, u.Name))
-		case svc.Spec.Type != corev1.ServiceTypeExternalName && objects.BackendPort(svc, u.Port) == nil:
+		case svc.Spec.Type == corev1.ServiceTypeExternalName:
+			warnings = append(warnings, controller.Warning(in, "UnsupportedBackend",
+				"Service %s is an ExternalName, which the ingress does not follow, so it answers 503", svc.Name))
+		case objects.BackendPort(svc, u.Port) == nil:
 			warnings = append(warnings, controller.Warning(in, "BackendNotFound",
 				"Service %s/%s has no TCP port %s", u.namespace, u.Name, objects.BackendPortName(u.Port)))
 		}

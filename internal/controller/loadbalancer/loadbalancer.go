@@ -32,7 +32,7 @@ func New() controller.Controller {
 		Plan: Plan,
 		Watches: []controller.Watch{
 			controller.OnEither(kinds.Services, func(w controller.Waker, svc *corev1.Service) {
-				if claimsPorts(w, svc) || svc.Spec.Type == corev1.ServiceTypeExternalName || svc.Name == lookup.APIService {
+				if claimsPorts(w, svc) || svc.Name == lookup.APIService {
 					w.Add(all)
 				}
 			}),
@@ -83,10 +83,9 @@ func AddressOf(node *corev1.Node) string {
 	if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; excluded {
 		return ""
 	}
-	for _, a := range node.Status.Addresses {
-		if a.Type == corev1.NodeInternalIP {
-			return a.Address
-		}
+	// A node writes its own address, and one that is malformed would have every status refused.
+	if address := objects.NodeAddress(node); address.IsValid() {
+		return address.WithZone("").Unmap().String()
 	}
 	return ""
 }
@@ -128,9 +127,9 @@ func planServices(state controller.State, addresses []string, holders lookup.Por
 		}
 	}
 	// A Service that has its addresses keeps them; then the oldest comes first.
+	served := func(svc *corev1.Service) int { return min(len(svc.Status.LoadBalancer.Ingress), 1) }
 	slices.SortStableFunc(services, func(a, b *corev1.Service) int {
-		return cmp.Or(min(len(b.Status.LoadBalancer.Ingress), 1)-min(len(a.Status.LoadBalancer.Ingress), 1),
-			a.CreationTimestamp.Compare(b.CreationTimestamp.Time))
+		return cmp.Or(cmp.Compare(served(b), served(a)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time))
 	})
 	for _, svc := range services {
 		var ports []lookup.Port
@@ -160,7 +159,6 @@ func planIngresses(state controller.State, addresses []string, holders lookup.Po
 		if !lookup.ServesIngress(state, in) {
 			continue
 		}
-		actions = append(actions, warnOfBackends(state, in)...)
 		ports := []lookup.Port{{Protocol: corev1.ProtocolTCP, Number: 80}}
 		if len(objects.IngressTLS(in)) > 0 {
 			ports = append(ports, lookup.Port{Protocol: corev1.ProtocolTCP, Number: 443})
@@ -181,21 +179,4 @@ func planIngresses(state controller.State, addresses []string, holders lookup.Po
 		}
 	}
 	return actions
-}
-
-// warnOfBackends names the backends that are valid, and that the ingress will never serve.
-func warnOfBackends(state controller.State, in *networkingv1.Ingress) (warnings []controller.Action) {
-	for _, backend := range objects.IngressBackends(in) {
-		if backend.Service == nil {
-			warnings = append(warnings,
-				controller.Warning(in, "UnsupportedBackend", "A backend that is a resource, and not a Service, answers 503"))
-			continue
-		}
-		svc := kinds.Services.Get(state, in.Namespace, backend.Service.Name)
-		if svc != nil && svc.Spec.Type == corev1.ServiceTypeExternalName {
-			warnings = append(warnings, controller.Warning(in, "UnsupportedBackend",
-				"Service %s is an ExternalName, which the ingress does not follow, so it answers 503", svc.Name))
-		}
-	}
-	return warnings
 }

@@ -61,6 +61,7 @@ func TestPlan(t *testing.T) {
 	st.Put(balancer("first", 2, 9000), foreign, objectstest.Ingress("site", "", networkingv1.PathTypePrefix, "/", "web"))
 	expect()
 	st.Put(node("192.0.2.1", corev1.ConditionTrue), node("192.0.2.2", corev1.ConditionFalse))
+	st.Put(node("garbled", corev1.ConditionTrue))
 	expect("first at [192.0.2.1]", "site at [192.0.2.1]")
 	expect()
 
@@ -78,15 +79,12 @@ func TestPlan(t *testing.T) {
 	lone.Spec.Ports[0].TargetPort.IntVal = 8080
 	external.Spec.ExternalIPs, external.Spec.Ports[0].Port = []string{"192.0.2.1"}, 22
 	tunnel.Spec.Ports[0].Protocol = corev1.ProtocolUDP
-	alias := objectstest.Service("web", "")
-	alias.Spec.Type = corev1.ServiceTypeExternalName
-	st.Put(lone, api, external, tunnel, alias)
+	st.Put(lone, api, external, tunnel)
 	expect("external: Not served on the nodes' own addresses: TCP port 22 of the nodes belongs to the nodes' SSH servers",
 		"older: TCP port 9000 of the nodes belongs to Service default/first",
 		"api: TCP port 8080 of the nodes belongs to the API server",
-		"tunnel: UDP port 8472 of the nodes belongs to the tunnel between nodes",
-		"site: Service web is an ExternalName, which the ingress does not follow, so it answers 503")
-	st.Delete(api, external, tunnel, alias)
+		"tunnel: UDP port 8472 of the nodes belongs to the tunnel between nodes")
+	st.Delete(api, external, tunnel)
 
 	st.Put(balancer("first", 2, 80), node("192.0.2.2", corev1.ConditionTrue))
 	expect("older at [192.0.2.1 192.0.2.2]", "first at [192.0.2.1 192.0.2.2]",
