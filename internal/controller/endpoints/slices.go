@@ -233,17 +233,22 @@ func write(meta metav1.ObjectMeta, wanted []rewrite, noted *notes) []controller.
 // mirror returns the endpoints that an Endpoints object lists.
 func mirror(from *corev1.Endpoints) []*group {
 	var groups []*group
+	bySignature := map[string]*group{}
 	for _, subset := range from.Subsets {
 		var ports []discoveryv1.EndpointPort
 		for _, p := range subset.Ports {
 			ports = append(ports, discoveryv1.EndpointPort{Name: &p.Name, Protocol: &p.Protocol, Port: &p.Port, AppProtocol: p.AppProtocol})
 		}
+		byFamily := map[discoveryv1.AddressType]*group{} // A signature costs as much as there are ports.
 		for i, a := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
-			g := &group{family: familyOfAddress(a.IP), ports: ports}
-			if known := slices.IndexFunc(groups, func(other *group) bool { return other.signature() == g.signature() }); known >= 0 {
-				g = groups[known]
-			} else {
-				groups = append(groups, g)
+			family := familyOfAddress(a.IP)
+			if byFamily[family] == nil {
+				fresh := &group{family: family, ports: ports}
+				signature := fresh.signature()
+				if bySignature[signature] == nil {
+					bySignature[signature], groups = fresh, append(groups, fresh)
+				}
+				byFamily[family] = bySignature[signature]
 			}
 			e := &discoveryv1.Endpoint{
 				Addresses: []string{a.IP}, NodeName: a.NodeName, TargetRef: a.TargetRef,
@@ -252,7 +257,7 @@ func mirror(from *corev1.Endpoints) []*group {
 			if a.Hostname != "" {
 				e.Hostname = &a.Hostname
 			}
-			g.endpoints = append(g.endpoints, e)
+			byFamily[family].endpoints = append(byFamily[family].endpoints, e)
 		}
 	}
 	return groups
