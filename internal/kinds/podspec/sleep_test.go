@@ -49,3 +49,16 @@ func TestAPodThatCannotSleepDrawsAWarning(t *testing.T) {
 		t.Errorf("on the workload itself: got %q", misplaced)
 	}
 }
+
+// FuzzSleepAfter checks that a pod either gets a time that is long enough, or is told why not.
+func FuzzSleepAfter(f *testing.F) {
+	for _, text := range []string{"10m", "", "0", "99ms", "-1h", "9999999h"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		after, err := SleepAfter(map[string]string{names.SleepAfter: text}, &corev1.PodSpec{RestartPolicy: corev1.RestartPolicyAlways})
+		if err == nil && after < minSleepAfter || err != nil && after != 0 {
+			t.Errorf("%q is %s, %v", text, after, err)
+		}
+	})
+}
