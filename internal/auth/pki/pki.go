@@ -65,7 +65,7 @@ func GenerateNamed(name string) (Pair, error) {
 		BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	return Pair{Cert: certPEM(der), Key: keyPEM}, err
+	return Pair{Cert: CertPEM(der), Key: keyPEM}, err
 }
 
 // Load returns the authority with a pair from Generate.
@@ -96,7 +96,7 @@ func (a *Authority) Sign(template x509.Certificate, key crypto.PublicKey) ([]byt
 		template.NotAfter = a.now().Add(Lifetime)
 	}
 	der, err := x509.CreateCertificate(rand.Reader, &template, a.cert, key, a.key)
-	return certPEM(der), err
+	return CertPEM(der), err
 }
 
 func (a *Authority) issue(template x509.Certificate) (Pair, error) {
@@ -166,6 +166,7 @@ func (a *Authority) Serving(hosts []string) func(*tls.ClientHelloInfo) (*tls.Cer
 	}
 }
 
-func certPEM(der []byte) []byte {
+// CertPEM encodes a certificate.
+func CertPEM(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }

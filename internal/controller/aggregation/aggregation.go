@@ -6,10 +6,10 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/wherry-k8s/wherry/internal/controller"
+	"github.com/wherry-k8s/wherry/internal/controller/workload"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -52,9 +52,9 @@ func gather(roles []*rbacv1.ClusterRole, role *rbacv1.ClusterRole, seen map[stri
 		return rules
 	}
 	for _, s := range role.AggregationRule.ClusterRoleSelectors {
-		selector, err := metav1.LabelSelectorAsSelector(&s)
+		selector := workload.Selector(&s)
 		for _, other := range roles {
-			if err == nil && !seen[other.Name] && selector.Matches(labels.Set(other.Labels)) {
+			if !seen[other.Name] && selector.Matches(labels.Set(other.Labels)) {
 				rules = gather(roles, other, seen, rules)
 			}
 		}

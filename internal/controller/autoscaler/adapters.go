@@ -127,7 +127,8 @@ func (d *decision) read(group, path string, selector *metav1.LabelSelector, sele
 	known := false
 	for _, version := range []string{"v1beta1", "v1beta2"} {
 		service := kinds.APIServices.Get(d.State, "", version+"."+group)
-		if known = known || service != nil; service != nil && service.Spec.Service != nil && apiregistration.Available(service) {
+		known = known || service != nil
+		if service != nil && service.Spec.Service != nil && apiregistration.Available(service) {
 			q.apiService = service.Name
 		}
 	}

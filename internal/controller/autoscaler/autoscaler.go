@@ -97,7 +97,7 @@ func (d *decision) decide() {
 		d.status.DesiredReplicas, d.reason = spec.MaxReplicas, "Current number of replicas above Spec.MaxReplicas"
 	case current < *spec.MinReplicas:
 		d.status.DesiredReplicas, d.reason = *spec.MinReplicas, "Current number of replicas below Spec.MinReplicas"
-	case d.selectPods():
+	default:
 		d.followMetrics()
 	}
 	if current > 0 && holds(&d.status, autoscalingv2.ScaledToZero) { // Somebody else has scaled it up.
@@ -107,6 +107,10 @@ func (d *decision) decide() {
 
 // followMetrics sizes the target by the metric that asks for most.
 func (d *decision) followMetrics() {
+	selected := d.selectPods()
+	if !selected {
+		return
+	}
 	current := d.target.replicas
 	var best *proposal
 	var failures []*proposal

@@ -134,7 +134,8 @@ func (d *decision) byObject(p *proposal, m *autoscalingv2.ObjectMetricSource) au
 	subject := traffic.Service(d.hpa.Namespace, m.DescribedObject.Name)
 	edges := d.edges(subject)
 	value, routed := edges.sum(subject, m.Metric.Name)
-	if p.silent = edges.silent; !routed {
+	p.silent = edges.silent
+	if !routed {
 		p.err = edges.lack("it")
 	}
 	return d.byTotal(p, value, d.readyPods(), m.Target)

@@ -13,6 +13,7 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/kinds/autoscaling"
+	"github.com/wherry-k8s/wherry/internal/kinds/podspec"
 	"github.com/wherry-k8s/wherry/internal/names"
 	"github.com/wherry-k8s/wherry/internal/nodeapi"
 	"github.com/wherry-k8s/wherry/internal/objects"
@@ -115,7 +116,7 @@ func lasting(pod *corev1.Pod, name string) (found []*corev1.Container) {
 		add(&pod.Spec.Containers[i])
 	}
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+		if c := &pod.Spec.InitContainers[i]; podspec.IsSidecar(c) {
 			add(c)
 		}
 	}

@@ -1,6 +1,7 @@
 package autoscaler
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,10 +25,7 @@ import (
 
 // autoscalerChanged wakes the whole namespace for a new target, which may be another's too.
 func autoscalerChanged(w controller.Waker, old, hpa *autoscalingv2.HorizontalPodAutoscaler) {
-	either := hpa
-	if hpa == nil {
-		either = old
-	}
+	either := cmp.Or(hpa, old)
 	w.Add(kinds.HorizontalPodAutoscalers.KeyOf(either))
 	if old == nil || hpa == nil || old.Spec.ScaleTargetRef != hpa.Spec.ScaleTargetRef {
 		w.AddAll(kinds.HorizontalPodAutoscalers.Resource(), either.Namespace)
@@ -81,7 +79,8 @@ func findTarget(s controller.State, hpa *autoscalingv2.HorizontalPodAutoscaler) 
 		return target{}, apierrors.NewNotFound(kind.GroupResource(), ref.Name)
 	}
 	// A custom resource is read in the version that it is stored in, if that will do, so that no webhook has to convert it.
-	if kind = s.Catalog.Of(stored); kind == nil || kind.Scale == nil {
+	kind = s.Catalog.Of(stored)
+	if kind == nil || kind.Scale == nil {
 		kind = s.Catalog.ByGVK(gvk)
 	}
 	if kind == nil || kind.Scale == nil {
@@ -103,7 +102,7 @@ func (t target) withReplicas(n int32) (kinds.Object, error) {
 	scale.Namespace, scale.Name = t.object.GetNamespace(), t.object.GetName()
 	scaled, err := t.kind.WithScale(t.object, scale)
 	if err != nil {
-		return nil, err
+		return nil, err // WithScale can return an object along with its error.
 	}
 	return scaled, nil
 }
@@ -171,7 +170,8 @@ func (d *decision) claimants() (all []types.NamespacedName) {
 			all = append(all, types.NamespacedName{Namespace: other.Namespace, Name: other.Name})
 		}
 	}
-	if m.neighbours = 0; len(all) == 1 {
+	m.neighbours = 0
+	if len(all) == 1 {
 		m.neighbours, m.alone = digest, d.Now
 	}
 	return all

@@ -17,10 +17,11 @@ import (
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/controller/workload"
 	"github.com/wherry-k8s/wherry/internal/names"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 const (
-	revisionNumber  = "deployment.kubernetes.io/revision"
+	revisionNumber  = objects.RevisionAnnotation
 	revisionHistory = "deployment.kubernetes.io/revision-history"
 	desiredReplicas = "deployment.kubernetes.io/desired-replicas"
 	maxReplicas     = "deployment.kubernetes.io/max-replicas"

@@ -76,7 +76,8 @@ func (p *planner) reportGateway(g *gateway.Gateway, nodes []string) {
 	}
 	var sets int32
 	for _, set := range g.Sets {
-		if p.reportSet(set) {
+		attached := p.reportSet(set)
+		if attached {
 			sets++
 		}
 	}

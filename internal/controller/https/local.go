@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"net"
 	"slices"
 	"strings"
@@ -53,7 +52,7 @@ func newLocalAuthority() (pki.Pair, error) {
 		},
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	return pki.Pair{Cert: certPEM(der), Key: keyPEM}, err
+	return pki.Pair{Cert: pki.CertPEM(der), Key: keyPEM}, err
 }
 
 // A signature is the work of having the local authority issue a certificate. It ends in an outcome or an error.
@@ -86,10 +85,6 @@ func (s signature) Do(ctx context.Context) any {
 	}
 	return outcome{
 		hosts: s.hosts,
-		data:  map[string][]byte{corev1.TLSCertKey: certPEM(der), corev1.TLSPrivateKeyKey: keyPEM, authorityCert: pair.Cert},
+		data:  map[string][]byte{corev1.TLSCertKey: pki.CertPEM(der), corev1.TLSPrivateKeyKey: keyPEM, authorityCert: pair.Cert},
 	}
-}
-
-func certPEM(der []byte) []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }

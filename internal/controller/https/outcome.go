@@ -49,7 +49,7 @@ type outcome struct {
 	failures map[string]failure
 }
 
-// follow counts a task that runs, and puts away the outcome of one that has ended.
+// follow counts a task that runs, and puts away the outcome of one that has ended. It keeps the task until that is done.
 func (p *planner) follow(name string, wants []*want) {
 	task := p.Tasks[name]
 	result, finished := task.Outcome.(outcome)
@@ -58,22 +58,25 @@ func (p *planner) follow(name string, wants []*want) {
 		p.count(asking, task)
 	case signature:
 		p.count(signing, task)
-		p.kept[name] = task.Running() || p.store(work.request, result, wants) || !finished && !p.reached(task.Ended.Add(localRetry))
+		storing := p.store(work.request, result, wants)
+		p.kept[name] = task.Running() || storing || !finished && !p.reached(task.Ended.Add(localRetry))
 	case order:
 		p.count(ordering, task)
+		pending := p.store(work.request, result, wants)
 		// The records wait for the Secret. If that is refused and the server restarts, they still space the orders out.
-		p.kept[name] = task.Running() || p.store(work.request, result, wants) || finished && p.settle(work.hosts, result.failures)
-		if p.kept[name] {
-			for _, host := range work.hosts {
-				p.busy[host] = true
-			}
+		if finished && !pending {
+			pending = p.settle(work.hosts, result.failures)
+		}
+		p.kept[name] = task.Running() || pending
+		for _, host := range work.hosts {
+			p.busy[host] = p.busy[host] || p.kept[name]
 		}
 	}
 }
 
-func (p *planner) count(s sort, task controller.Task) {
+func (p *planner) count(kind taskKind, task controller.Task) {
 	if task.Running() {
-		p.running[s]++
+		p.running[kind]++
 	}
 }
 

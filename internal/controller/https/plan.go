@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxTasks bounds the tasks of each sort that run at once.
+	// maxTasks bounds the tasks of each kind that run at once.
 	maxTasks = 8
 	// maxHosts is the most that Let's Encrypt puts in one certificate, and that one transaction can write records for.
 	maxHosts = 100
@@ -32,20 +32,20 @@ type planner struct {
 	records map[string]record
 
 	actions []controller.Action
-	running map[sort]int
+	running map[taskKind]int
 	kept    map[string]bool // the tasks whose outcomes are still of use
 	busy    map[string]bool // the hosts of orders that have not been put away
 	events  map[string]objects.CertificateEvents
 }
 
-// A sort of task starts the names of its tasks.
-type sort string
+// A taskKind is the prefix of the names of its tasks.
+type taskKind string
 
 const (
-	ordering    sort = "order "
-	signing     sort = "sign "
-	asking      sort = "ask "
-	registering sort = "register"
+	ordering    taskKind = "order "
+	signing     taskKind = "sign "
+	asking      taskKind = "ask "
+	registering taskKind = "register"
 )
 
 func plan(cfg *Config, state controller.State) []controller.Action {
@@ -55,7 +55,7 @@ func plan(cfg *Config, state controller.State) []controller.Action {
 	}
 	p := &planner{
 		State: state, cfg: cfg, holders: holdersIn(state), records: records,
-		running: map[sort]int{}, kept: map[string]bool{}, busy: map[string]bool{}, events: map[string]objects.CertificateEvents{},
+		running: map[taskKind]int{}, kept: map[string]bool{}, busy: map[string]bool{}, events: map[string]objects.CertificateEvents{},
 	}
 	tasks := slices.Sorted(maps.Keys(state.Tasks))
 	for _, name := range tasks {

@@ -37,7 +37,8 @@ func parseIndexes(text string, limit int) (set indexes) {
 func (set indexes) String() string {
 	parts := make([]string, len(set))
 	for i, s := range set {
-		switch parts[i] = strconv.Itoa(s.first); s.last - s.first {
+		parts[i] = strconv.Itoa(s.first)
+		switch s.last - s.first {
 		case 0:
 		case 1:
 			parts[i] += "," + strconv.Itoa(s.last)

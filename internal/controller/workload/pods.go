@@ -18,6 +18,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
+	"github.com/wherry-k8s/wherry/internal/kinds/podspec"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -178,7 +179,7 @@ func Ports(pod *corev1.Pod) iter.Seq[corev1.ContainerPort] {
 		for i, containers := range [...][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
 			for j := range containers {
 				c := &containers[j]
-				if i == 1 && (c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways) {
+				if i == 1 && !podspec.IsSidecar(c) {
 					continue
 				}
 				for _, port := range c.Ports {

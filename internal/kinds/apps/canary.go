@@ -58,7 +58,8 @@ func parseSteps(text string) (steps []int) {
 		if err != nil || step <= last || step > 100 || step < 100 && len(steps) == maxCanarySteps {
 			return nil
 		}
-		if last = step; step < 100 {
+		last = step
+		if step < 100 {
 			steps = append(steps, step)
 		}
 	}

@@ -2,7 +2,6 @@ package podspec
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,11 +39,9 @@ func SleepAfter(annotations map[string]string, s *corev1.PodSpec) (time.Duration
 
 // declaredProtocols reports whether a pod declares TCP ports, and whether it declares any others.
 func declaredProtocols(s *corev1.PodSpec) (tcp, others bool) {
-	for _, containers := range [][]corev1.Container{s.InitContainers, s.Containers} {
-		for i := range containers {
-			ports := containers[i].Ports
-			tcp = tcp || slices.ContainsFunc(ports, func(p corev1.ContainerPort) bool { return p.Protocol == corev1.ProtocolTCP })
-			others = others || slices.ContainsFunc(ports, func(p corev1.ContainerPort) bool { return p.Protocol != corev1.ProtocolTCP })
+	for c := range Containers(s) {
+		for _, p := range c.Ports {
+			tcp, others = tcp || p.Protocol == corev1.ProtocolTCP, others || p.Protocol != corev1.ProtocolTCP
 		}
 	}
 	return tcp, others
