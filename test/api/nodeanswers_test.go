@@ -39,7 +39,7 @@ func (c *cluster) answerAs(j *joiner, answer string) {
 		_, err = io.WriteString(tunnel, answer)
 		return err
 	}
-	feed, err := node.http.Do(request(http.MethodGet, nodeapi.FeedPath)) //nolint:bodyclose // The goroutine does.
+	feed, err := node.http.Do(request(http.MethodGet, nodeapi.FeedPath))
 	must(c.t, err)
 	var serving sync.WaitGroup
 	c.t.Cleanup(serving.Wait)

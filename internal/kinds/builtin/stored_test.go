@@ -52,7 +52,9 @@ func newFiller(seed int64) *randfill.Filler {
 		},
 		func(r *runtime.RawExtension, _ randfill.Continue) { r.Raw = []byte("{}") },
 		func(*extensionsv1.JSONSchemaProps, randfill.Continue) {}, // a random one has no end
-		func(f *metav1.FieldsV1, c randfill.Continue) { f.SetRawString([]string{"{}", `{"f:spec":{}}`}[c.Intn(2)]) })
+		func(f *metav1.FieldsV1, c randfill.Continue) {
+			f.SetRawString([]string{"{}", `{"f:spec":{}}`}[c.Intn(2)])
+		})
 }
 
 func TestEncodingLeavesLoadedObjectsAsTheyAre(t *testing.T) {

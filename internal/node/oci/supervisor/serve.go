@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
 )
 
 // writeTimeout bounds how long a client that does not read can hold up a
