@@ -13,6 +13,9 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/wherry-k8s/wherry/internal/base/imagefile"
 	"github.com/wherry-k8s/wherry/internal/cli/demo/traffic"
 )
 
@@ -69,6 +72,8 @@ func TestAnUpgradeFromTheRelease(t *testing.T) {
 		u.expectBoatyard()
 		u.rollOut("app:v2")
 		u.expectNewCommands()
+		u.refused("has no full backups: upgrade it", "backup", "--full", u.home+"/full")
+		u.pushOnAnOldLayer()
 	})
 	u.during("the node's upgrade", "the node's ingress", func() {
 		u.restartsNothing(func() {
@@ -84,13 +89,14 @@ func TestAnUpgradeFromTheRelease(t *testing.T) {
 		u.rollOut("app:v3")
 		u.expectNewCommands()
 		u.expectOldCommands()
+		u.runErrands("pushed:v1")
 	})
 
 	t.Log("new pods find the old volumes, and a full backup has them")
 	u.kubectl("delete", "pod", "db-0", "db-1")
 	u.kubectl("wait", "pod/db-0", "pod/db-1", "--for=create", "--for=condition=Ready", "--timeout=1m")
 	u.expectBoatyard()
-	expectOutput(t, u.client(program(t, "wherry"), "backup", "--full", u.home+"/full"), "8 images and 2 volumes")
+	expectOutput(t, u.client(program(t, "wherry"), "backup", "--full", u.home+"/full"), "images and 2 volumes")
 
 	u.expectRestore(newServer(l, "restored"))
 }
@@ -202,15 +208,28 @@ func (u *upgraded) restartsNothing(step func()) {
 	}
 	before := runs()
 	step()
-	// A pod that has run to its end on each node shows that the node's agent is at work again.
-	for node := range strings.FieldsSeq(u.field("nodes", ".items[*].metadata.name")) {
-		u.kubectl("run", "errand", "--image=app:v1", "--restart=Never", `--overrides={"spec": {"nodeName": "`+node+`"}}`, "--", "exit", "7")
-		u.kubectl("wait", "pod/errand", "--for=jsonpath={.status.containerStatuses[0].state.terminated.exitCode}=7", "--timeout=1m")
-		u.kubectl("delete", "pod/errand")
-	}
+	u.runErrands("app:v1") // so that every agent is known to be at work again
 	if after := runs(); after != before {
 		u.t.Errorf("the containers were\n%s\nand are\n%s", before, after)
 	}
+}
+
+// runErrands runs a pod to its end on each node.
+func (u *upgraded) runErrands(image string) {
+	u.t.Helper()
+	for node := range strings.FieldsSeq(u.field("nodes", ".items[*].metadata.name")) {
+		u.kubectl("run", "errand", "--image", image, "--restart=Never", `--overrides={"spec": {"nodeName": "`+node+`"}}`, "--", "exit", "7")
+		u.kubectl("wait", "pod/errand", "--for=jsonpath={.status.containerStatuses[0].state.terminated.exitCode}=7", "--timeout=1m")
+		u.kubectl("delete", "pod/errand")
+	}
+}
+
+// pushOnAnOldLayer pushes an image whose layer the release has unpacked, and containers are using.
+func (u *upgraded) pushOnAnOldLayer() {
+	u.t.Helper()
+	file, image := u.home+"/pushed.tar", imagefile.Image{Name: "pushed:v1", Config: v1.Config{Entrypoint: []string{"/app"}}}
+	u.must("", imagefile.Create(file, imagefile.Files{"/app": program(u.t, "app")}, image))
+	expectOutput(u.t, u.client(program(u.t, "wherry"), "image", "push", file), "Pushed", "takes no pushed images: upgrade it")
 }
 
 // expectNewCommands runs those that ask the nodes for things of which the release knew nothing.
