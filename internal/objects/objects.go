@@ -67,6 +67,16 @@ func NodeReady(node *corev1.Node) bool {
 	return c != nil && c.Status == corev1.ConditionTrue
 }
 
+// ClaimsOf returns the names of a pod's PersistentVolumeClaims.
+func ClaimsOf(pod *corev1.Pod) (claims []string) {
+	for i := range pod.Spec.Volumes {
+		if name := ClaimOf(pod, &pod.Spec.Volumes[i]); name != "" {
+			claims = append(claims, name)
+		}
+	}
+	return claims
+}
+
 // ClaimOf returns the name of the PersistentVolumeClaim behind one of a pod's volumes, or "".
 func ClaimOf(pod *corev1.Pod, v *corev1.Volume) string {
 	switch {

@@ -1,32 +1,46 @@
 package objects
 
 import (
+	"iter"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 )
 
-// ServedPorts returns the ports of the containers that run for as long as their pod does: the regular ones, and sidecars.
-func ServedPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
-	for i := range pod.Spec.Containers {
-		ports = append(ports, pod.Spec.Containers[i].Ports...)
-	}
-	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
-			ports = append(ports, c.Ports...)
+// ServedPorts yields the ports of the containers that run for as long as their pod does: the regular ones, and sidecars.
+func ServedPorts(pod *corev1.Pod) iter.Seq[corev1.ContainerPort] {
+	return func(yield func(corev1.ContainerPort) bool) {
+		for i, containers := range [...][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+			for j := range containers {
+				c := &containers[j]
+				if i == 1 && ptr.Deref(c.RestartPolicy, "") != corev1.ContainerRestartPolicyAlways {
+					continue
+				}
+				for _, port := range c.Ports {
+					if !yield(port) {
+						return
+					}
+				}
+			}
 		}
 	}
-	return ports
+}
+
+// SameHostPort reports whether two of containers' ports ask for one port of their node.
+func SameHostPort(a, b corev1.ContainerPort) bool {
+	everywhere := func(ip string) bool { return ip == "" || ip == "0.0.0.0" }
+	return a.HostPort != 0 && a.HostPort == b.HostPort && a.Protocol == b.Protocol &&
+		(a.HostIP == b.HostIP || everywhere(a.HostIP) || everywhere(b.HostIP))
 }
 
 // SharedHostPort returns a port of the node that two pods both ask for, or 0.
 func SharedHostPort(a, b *corev1.Pod) int32 {
-	everywhere := func(p corev1.ContainerPort) bool { return p.HostIP == "" || p.HostIP == "0.0.0.0" }
-	for _, p := range ServedPorts(a) {
+	for p := range ServedPorts(a) {
 		if p.HostPort == 0 {
 			continue
 		}
-		for _, q := range ServedPorts(b) {
-			if p.HostPort == q.HostPort && p.Protocol == q.Protocol && (p.HostIP == q.HostIP || everywhere(p) || everywhere(q)) {
+		for q := range ServedPorts(b) {
+			if SameHostPort(p, q) {
 				return p.HostPort
 			}
 		}

@@ -7,11 +7,10 @@ import (
 	"net/http"
 	"strconv"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/registry/ownership"
 )
@@ -154,9 +153,7 @@ func revisionOf(obj kinds.Object) (uint64, error) {
 
 // unclassified is a refusal that upstream's storage makes, with code 500 and no reason.
 func unclassified(message string) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{
-		Status: metav1.StatusFailure, Code: http.StatusInternalServerError, Message: message,
-	}}
+	return apistatus.Errorf(http.StatusInternalServerError, "", "%s", message)
 }
 
 // keepSystemFields carries over what only the server changes. A client that sets

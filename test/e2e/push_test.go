@@ -26,7 +26,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 
 	"github.com/wherry-k8s/wherry/internal/base/imagefile"
-	"github.com/wherry-k8s/wherry/internal/client/images"
 )
 
 var imageMegabytes = flag.Int("image-megabytes", 4, "size of the layer that TestAPushedImageRunsOnEveryNode does not send twice")
@@ -226,15 +225,8 @@ func TestAPushedImageOutlivesTheLeaderAndANode(t *testing.T) {
 	follower := s.add()
 	a := worker{newCluster(t), s.lan.add("a-worker")}
 	follower.admit(a)
-	has := func() bool {
-		client, err := images.New(follower.restConfig())
-		follower.must("", err)
-		has, err := client.Has(t.Context(), "web")
-		follower.must("", err)
-		return has
-	}
-	if has() {
-		t.Error("the cluster has a name before its push")
+	if list := follower.remotely("image", "list"); strings.Contains(list, "pushed") {
+		t.Errorf("the cluster has a name before its push:\n%s", list)
 	}
 	follower.remotely("image", "push", archive)
 	expectOutput(t, follower.remotely("image", "list"), `pushed .* a-worker,`+follower.name)
@@ -246,9 +238,7 @@ func TestAPushedImageOutlivesTheLeaderAndANode(t *testing.T) {
 	follower.admit(b)
 	follower.startWeb("web", b.name)
 	follower.kubectl("wait", "pod/web", "--for=condition=Ready", "--timeout=1m")
-	if !has() {
-		t.Error("the cluster has lost the name")
-	}
+	expectOutput(t, follower.remotely("image", "list"), `web.* pushed .*b-worker`)
 }
 
 func TestPushedImagesRespectTheDisk(t *testing.T) {

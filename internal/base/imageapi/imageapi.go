@@ -14,8 +14,6 @@ const (
 	// Path gives a list of Rows. A DELETE removes a name, and a POST to PrunePath gives the Rows that it has removed.
 	Path      = "/wherry/images"
 	PrunePath = "/wherry/images/prune"
-	// HasPath gives true if the name has been pushed, and can be run.
-	HasPath = "/wherry/images/has"
 
 	// PlanPath is posted an image's configuration, and gives a Plan.
 	PlanPath = "/wherry/images/plan"

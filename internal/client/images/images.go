@@ -52,12 +52,6 @@ func (c *Client) Platform(ctx context.Context) (string, error) {
 	return "linux/" + architecture, nil
 }
 
-// Has reports whether a name has been pushed, and a Ready node has its image. It takes the right to push.
-func (c *Client) Has(ctx context.Context, name string) (has bool, err error) {
-	err = c.ask(ctx, http.MethodGet, imageapi.HasPath, url.Values{"name": {name}}, nil, &has)
-	return has, err
-}
-
 func (c *Client) architecture(ctx context.Context) (string, error) {
 	var architectures []string
 	if err := c.ask(ctx, http.MethodGet, imageapi.PlatformsPath, nil, nil, &architectures); err != nil {

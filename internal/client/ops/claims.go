@@ -17,23 +17,13 @@ import (
 	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
-// claimsOf returns the names of a pod's PVCs.
-func claimsOf(pod *corev1.Pod) (claims []string) {
-	for _, v := range pod.Spec.Volumes {
-		if name := objects.ClaimOf(pod, &v); name != "" {
-			claims = append(claims, name)
-		}
-	}
-	return claims
-}
-
 // userOf returns a pod that names a PVC, or nil.
 func (c *Client) userOf(ctx context.Context, namespace, claim string) *corev1.Pod {
 	pods, err := c.core.Pods(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil
 	}
-	if i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return slices.Contains(claimsOf(&pod), claim) }); i >= 0 {
+	if i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return slices.Contains(objects.ClaimsOf(&pod), claim) }); i >= 0 {
 		return &pods.Items[i]
 	}
 	return nil
@@ -41,7 +31,7 @@ func (c *Client) userOf(ctx context.Context, namespace, claim string) *corev1.Po
 
 // unboundPVCs says what is wrong with a pod's PVCs, and gives the remedy for the last. One that only waits for the pod is left out.
 func (c *Client) unboundPVCs(ctx context.Context, pod *corev1.Pod) (lines []string, remedy string) {
-	for _, name := range claimsOf(pod) {
+	for _, name := range objects.ClaimsOf(pod) {
 		claim, err := c.core.PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil || claim.Status.Phase == corev1.ClaimBound {
 			continue

@@ -102,7 +102,7 @@ func (m *misfit) anyOldPod(test func(*corev1.Pod) bool) bool {
 
 func (m *misfit) oldPodSharesClaim() bool {
 	return m.anyOldPod(func(old *corev1.Pod) bool {
-		return slices.ContainsFunc(claimsOf(old), func(name string) bool { return slices.Contains(claimsOf(m.pod), name) })
+		return slices.ContainsFunc(objects.ClaimsOf(old), func(name string) bool { return slices.Contains(objects.ClaimsOf(m.pod), name) })
 	})
 }
 

@@ -116,7 +116,7 @@ func (in *inventory) around(app *Application) (refs []ref) {
 }
 
 func (a *Application) mounts(claim string) bool {
-	return slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return slices.Contains(claimsOf(pod), claim) })
+	return slices.ContainsFunc(a.pods, func(pod *corev1.Pod) bool { return slices.Contains(objects.ClaimsOf(pod), claim) })
 }
 
 func (in *inventory) volumesOf(app *Application, m measurements) (volumes []Volume) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/utils/ptr"
 
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/controller/workload"
 	"github.com/wherry-k8s/wherry/internal/kinds"
@@ -66,10 +67,8 @@ func permit(s controller.State, pod *corev1.Pod) error {
 		return nil
 	}
 	if len(budgets) > 1 {
-		return &apierrors.StatusError{ErrStatus: metav1.Status{
-			Status: metav1.StatusFailure, Code: http.StatusInternalServerError,
-			Message: "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.",
-		}}
+		return apistatus.Errorf(http.StatusInternalServerError, "",
+			"This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.")
 	}
 	budget := budgets[0]
 	status, err := assess(s, budget)

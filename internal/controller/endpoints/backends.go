@@ -129,7 +129,7 @@ func targetPort(pod *corev1.Pod, port *corev1.ServicePort) int32 {
 	if port.TargetPort.Type == intstr.Int {
 		return cmp.Or(port.TargetPort.IntVal, port.Port)
 	}
-	for p := range workload.Ports(pod) {
+	for p := range objects.ServedPorts(pod) {
 		if p.Name == port.TargetPort.StrVal && p.Protocol == port.Protocol {
 			return p.ContainerPort
 		}

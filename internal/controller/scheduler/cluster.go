@@ -113,7 +113,7 @@ func (n *node) take(pod *corev1.Pod) {
 }
 
 func appendHostPorts(ports []corev1.ContainerPort, pod *corev1.Pod) []corev1.ContainerPort {
-	for port := range workload.Ports(pod) {
+	for port := range objects.ServedPorts(pod) {
 		if port.HostPort != 0 {
 			ports = append(ports, port)
 		}

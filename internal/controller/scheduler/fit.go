@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/wherry-k8s/wherry/internal/controller/workload"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 const (
@@ -66,11 +67,9 @@ func (n *node) free(name corev1.ResourceName) int64 {
 
 // takenPort returns a host port that the pod needs and the node has given away, or 0.
 func (r *request) takenPort(n *node) int32 {
-	everywhere := func(ip string) bool { return ip == "" || ip == "0.0.0.0" }
 	for _, want := range r.ports {
 		for _, used := range n.ports {
-			if want.HostPort == used.HostPort && want.Protocol == used.Protocol &&
-				(want.HostIP == used.HostIP || everywhere(want.HostIP) || everywhere(used.HostIP)) {
+			if objects.SameHostPort(want, used) {
 				return want.HostPort
 			}
 		}

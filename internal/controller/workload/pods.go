@@ -18,7 +18,6 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/kinds"
-	"github.com/wherry-k8s/wherry/internal/kinds/podspec"
 	"github.com/wherry-k8s/wherry/internal/objects"
 	"github.com/wherry-k8s/wherry/internal/store"
 )
@@ -171,25 +170,6 @@ func Progress(pod *corev1.Pod, a *Availability) int64 {
 		return 2
 	}
 	return 1
-}
-
-// Ports yields the ports of the containers that run as long as their pod does.
-func Ports(pod *corev1.Pod) iter.Seq[corev1.ContainerPort] {
-	return func(yield func(corev1.ContainerPort) bool) {
-		for i, containers := range [...][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
-			for j := range containers {
-				c := &containers[j]
-				if i == 1 && !podspec.IsSidecar(c) {
-					continue
-				}
-				for _, port := range c.Ports {
-					if !yield(port) {
-						return
-					}
-				}
-			}
-		}
-	}
 }
 
 // Share resolves a number, or a percentage of total. Nil is 0.

@@ -200,7 +200,7 @@ func (c *compiler) resolvePorts() {
 		pods = kinds.Pods.List(c.state, "")
 	}
 	for peer, pod := range c.peers(pods) {
-		for _, port := range objects.ServedPorts(pod) {
+		for port := range objects.ServedPorts(pod) {
 			name := portName(port.Protocol, port.Name)
 			if found, named := c.NamedPorts[name]; named && (pod.Spec.NodeName == c.node || c.namedInEgress[name]) {
 				c.NamedPorts[name] = append(found, PodPort{peer, port.Protocol, uint16(port.ContainerPort)})

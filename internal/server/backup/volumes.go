@@ -79,7 +79,7 @@ func describe(state store.Reader, pv *corev1.PersistentVolume) archive.Volume {
 	suitable := slices.DeleteFunc(machines(state), func(n *corev1.Node) bool { return helper.CheckNodeAffinity(pv, n.Labels) != nil })
 	for _, n := range suitable {
 		for pod := range kinds.Pods.Find(state, kinds.OnNode(n.Name)) {
-			if pod.Namespace == v.Namespace && slices.Contains(claimsOf(pod), v.Claim) {
+			if pod.Namespace == v.Namespace && slices.Contains(objects.ClaimsOf(pod), v.Claim) {
 				v.Node = n.Name
 			}
 		}
@@ -100,15 +100,6 @@ func claimOf(state store.Reader, pv *corev1.PersistentVolume) *corev1.Persistent
 	return nil
 }
 
-func claimsOf(pod *corev1.Pod) (claims []string) {
-	for _, v := range pod.Spec.Volumes {
-		if name := objects.ClaimOf(pod, &v); name != "" {
-			claims = append(claims, name)
-		}
-	}
-	return claims
-}
-
 // together parts a node's volumes into the groups that must be of one instant: those that a pod has, or a chain of pods.
 func together(state store.Reader, node string, volumes []archive.Volume) (groups [][]archive.Volume) {
 	for _, v := range volumes {
@@ -117,7 +108,7 @@ func together(state store.Reader, node string, volumes []archive.Volume) (groups
 		}
 	}
 	for pod := range kinds.Pods.Find(state, kinds.OnNode(node)) {
-		claims, first := claimsOf(pod), -1
+		claims, first := objects.ClaimsOf(pod), -1
 		has := func(v archive.Volume) bool { return v.Namespace == pod.Namespace && slices.Contains(claims, v.Claim) }
 		for i, group := range groups {
 			switch {

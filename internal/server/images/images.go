@@ -51,7 +51,6 @@ func New(s *store.Store, c *clock.Clock) *Service {
 func (s *Service) Routes() map[string]api.Route {
 	return map[string]api.Route{
 		"GET " + imageapi.PlatformsPath: short(s.servePlatforms),
-		"GET " + imageapi.HasPath:       s.lasting(toPush, s.serveHas),
 		"POST " + imageapi.PlanPath:     s.lasting(toPush, s.servePlan),
 		"PUT " + imageapi.UploadPath:    short(toPush, s.serveUpload),
 		"POST " + imageapi.UnpackPath:   s.lasting(toPush, s.serveUnpack),

@@ -46,16 +46,6 @@ func (s *Service) servePlatforms(c *api.Call) error {
 	return c.SendJSON(slices.SortedFunc(maps.Keys(counts), commonest))
 }
 
-func (s *Service) serveHas(c *api.Call) error {
-	tag := lookup.PushedTag(s.store.Durable(), nameIn(c))
-	if tag == nil || len(s.machines()) == 0 {
-		return c.SendJSON(tag != nil)
-	}
-	digests := append([]string{tag.Images[0].ID}, tag.Images[0].Layers...)
-	all, _ := s.takeStock(c.Context(), digests)
-	return c.SendJSON(!slices.ContainsFunc(digests, func(digest string) bool { _, found := all.find(digest); return !found }))
-}
-
 func readConfig(c *api.Call) ([]byte, imageapi.Config, error) {
 	raw, err := c.ReadSmallBody(imageapi.MaxConfigBytes)
 	if errors.As(err, new(*http.MaxBytesError)) {
