@@ -38,6 +38,9 @@ func TestPodsStopAtAShutdownAndAtNoOtherStop(t *testing.T) {
 
 	stopWhile("stopping")
 	s.same(hooks(), "job deaf")
+	if left, _ := filepath.Glob(filepath.Join(c.dataDir, "node/pods/*/sandbox/*")); len(left) > 0 {
+		t.Errorf("systemd is left to unmount %s", left)
+	}
 	s.eventually(func() error { // The supervisor leaves once it has no container.
 		commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 		for _, command := range commands {

@@ -42,7 +42,7 @@ func (a *Agent) stopPods(ctx context.Context) {
 	// The last step covers pods that have come since, and leaves time for those that are being killed.
 	a.takeStep(ctx, &shutdownStep{priority: math.MaxInt32, deadline: a.clock.Now()}, 5*minGrace)
 	if a.can.Halter != nil {
-		a.can.Halter.KillAll()
+		a.can.Halter.Halt()
 	}
 }
 

@@ -28,10 +28,19 @@ func describeInterruption(exit *corev1.ContainerStateTerminated) {
 	exit.Reason = "NodeShutdown"
 }
 
-// KillAll implements runtime.Halter. What is left by then is the first process of each
+// Halt implements runtime.Halter. What still runs by then is the first process of each
 // shared PID namespace, which ignores SIGTERM and so would hold up the machine.
-func (r *Runtime) KillAll() {
+func (r *Runtime) Halt() {
 	for _, c := range r.allRunning() {
 		r.warn(c, r.supervisor.Signal(c.dir, unix.SIGKILL))
+	}
+	// systemd would run umount for each of a sandbox's five mounts, and read the whole table after each.
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range r.pods {
+		// Private, or unmounting a volume in there could reach its source. The pod may have no sandbox.
+		if unix.Mount("", p.sandboxFile(""), "", unix.MS_PRIVATE|unix.MS_REC, "") == nil {
+			_ = unix.Unmount(p.sandboxFile(""), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+		}
 	}
 }

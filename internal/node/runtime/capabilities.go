@@ -83,8 +83,8 @@ type Drainer interface {
 type Halter interface {
 	// Interrupt has a pod's running containers count as failed when they end, whatever their exit codes.
 	Interrupt(pod types.UID)
-	// KillAll kills whatever still runs.
-	KillAll()
+	// Halt kills whatever still runs, and unmounts the sandboxes.
+	Halt()
 }
 
 // Meter reads what has been used.
