@@ -111,11 +111,16 @@ func unmarshalYAML(data []byte, obj runtime.Object, admit admitter) (strictErrs 
 	return append(strictErrs, more...), err
 }
 
-// plainJSON reports whether JSON has only characters that mean the same in YAML,
-// which refuses control codes and escaped surrogates, and has more line breaks.
+// plainJSON reports whether JSON means the same in YAML, which refuses control codes,
+// escaped surrogates and a colon on a line after its key, and has more line breaks.
 func plainJSON(data []byte) bool {
 	foreign := func(r rune) bool {
 		return 0x7f <= r && r <= 0x9f || r == '\u2028' || r == '\u2029' || r == '\ufeff' || 0xfffd <= r && r <= 0xffff
+	}
+	for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		if bytes.HasPrefix(bytes.TrimSpace(line), []byte(":")) {
+			return false
+		}
 	}
 	return !bytes.ContainsFunc(data, foreign) && !bytes.Contains(data, []byte(`\ud`)) && !bytes.Contains(data, []byte(`\uD`))
 }

@@ -184,6 +184,9 @@ func FuzzLoopbackStaysClosed(f *testing.F) {
 		for _, host := range []string{"127.0.0.1", "127.0.0.2", "[::1]"} {
 			enter(t, map[string]string{"compose.yaml": fmt.Sprintf("services: {web: {image: x, ports: [%q]}}", host+":"+port)})
 			got := convert(t, Target{}, "compose.yaml")
+			if strings.HasPrefix(got, "error: ") {
+				continue
+			}
 			if strings.Contains(got, "type: LoadBalancer") || strings.Contains(got, "type: NodePort") || strings.Contains(got, "hostPort") {
 				t.Errorf("%s:%s gives\n%s", host, port, got)
 			}

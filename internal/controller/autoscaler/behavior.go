@@ -42,7 +42,7 @@ func (d *decision) tolerates(ratio float64) bool {
 	}
 	tolerance := defaultTolerance
 	if rules.Tolerance != nil {
-		tolerance = rules.Tolerance.AsApproximateFloat64()
+		tolerance = amount(rules.Tolerance)
 	}
 	return max(ratio-1, 1-ratio) <= tolerance+rounding
 }

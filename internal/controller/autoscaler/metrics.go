@@ -226,7 +226,12 @@ func whole(n float64) int32 {
 	return int32(min(max(n, 0), math.MaxInt32))
 }
 
-func amount(q *resource.Quantity) float64 { return q.AsApproximateFloat64() }
+func amount(q *resource.Quantity) float64 {
+	if q.IsZero() { // The library would take 0e999 for zero times infinity.
+		return 0
+	}
+	return q.AsApproximateFloat64()
+}
 
 // quantity rounds to thousandths, and a large value such as memory to whole units.
 func quantity(value float64) *resource.Quantity {
