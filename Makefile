@@ -12,7 +12,7 @@ VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || 
 RELEASE := 02fa4fc
 RELEASED := $(CURDIR)/bin/release-$(RELEASE)
 
-.PHONY: build dist demo test test-operator test-upgrade test-vm test-backup test-extension test-console test-prometheus picture conformance parity race bench soak fuzz lint tools runc generate clean
+.PHONY: build dist demo test test-operator test-upgrade test-firewall test-vm test-backup test-extension test-console test-prometheus picture conformance parity race bench soak fuzz lint tools runc generate clean
 
 build: ## Build bin/wherry.
 	go build -tags=grpcnotrace -ldflags='-s -w' -o bin/wherry ./cmd/wherry
@@ -40,6 +40,10 @@ race: tools runc ## Run the concurrent parts, and a rollout of real containers, 
 test-upgrade: tools runc $(RELEASED)/wherry ## Upgrade a server and a joined node from the latest release under load, and restore its backup.
 	go test $(AS_ROOT) -tags=invariants,grpcnotrace,upgrade -vet=off -ldflags='-s -w' -count=1 -timeout=20m -v ./test/e2e \
 		-run TheRelease -release $(RELEASED)/wherry
+
+test-firewall: tools runc ## Follow the production guide behind a real ufw, in private namespaces.
+	@test -x /usr/sbin/ufw || tools/install-package ufw
+	go test $(AS_ROOT) -tags=invariants,grpcnotrace -vet=off -ldflags='-s -w' -count=1 ./test/e2e -run ManualsCommands/production -ufw
 
 test-vm: $(RELEASED)/wherry ## Test the Debian package on an emulated server of 512 MiB, in every case or those that match $CASE.
 	@tools/install-package mmdebstrap qemu-system-x86 qemu-utils e2fsprogs openssh-client
@@ -80,6 +84,7 @@ parity: tools runc ## Compare the API with upstream's binaries in $WHERRY_UPSTRE
 	go test $(AS_ROOT) -ldflags='-s -w' -count=1 -v ./test/e2e -run 'TestProxy$$' -upstream
 
 bench: build ## Measure beside upstream's binaries in $WHERRY_UPSTREAM, and redraw the chart.
+	@tools/install-package wrk
 	go run ./test/bench/control -chart docs/performance.svg
 	go run ./test/bench/control growth
 	go run ./test/bench/control limits
