@@ -38,18 +38,26 @@ func Tune(ctx context.Context, limit int64, started <-chan struct{}) {
 		debug.SetGCPercent(-1)
 		<-started
 	}
+	pace := func(live uint64) {
+		live = max(live, 4<<20)
+		debug.SetGCPercent(int(100 * garbage(live, uint64(limit)) / live))
+	}
+	if now := read(); now.allocated > large { // A start has loaded that, and no collection has counted it.
+		pace(now.allocated)
+	} else {
+		pace(now.live)
+	}
 	collected := make(chan struct{}, 1)
 	notify(ctx, collected)
 	rest := time.NewTimer(quiet)
 	defer rest.Stop()
 	for released := uint64(0); ; {
-		live := max(read().live, 4<<20)
-		debug.SetGCPercent(int(100 * garbage(live, uint64(limit)) / live))
 		select {
 		case <-ctx.Done():
 			return
 		case <-collected:
 			now := read()
+			pace(now.live) // first, since asking for huge pages can take seconds
 			if now.allocated-released > headroom/8 { // and not merely because of the last release
 				rest.Reset(quiet)
 			}
