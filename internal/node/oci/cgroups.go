@@ -219,6 +219,19 @@ func (c cgroups) shelter(pid int) {
 	}
 }
 
+// prepareMove shortens a coming move of a process between groups, such as runc's. The first move
+// in a while waits for an RCU grace period, of 10 ms or more. Moving one of the sheltered
+// processes to where it already is begins that wait while runc is still starting.
+func (c cgroups) prepareMove() {
+	for _, hierarchy := range []string{"", "systemd", "unified"} {
+		dir := filepath.Join(cgroupMount, hierarchy, c.beside().root)
+		if pids := members(dir); len(pids) > 0 {
+			_ = os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(pids[0])), 0)
+			return
+		}
+	}
+}
+
 // shelterFormer moves a supervisor that an earlier version put among the pods.
 func (c cgroups) shelterFormer() {
 	for _, pid := range members(filepath.Join(cgroupMount, c.root, "supervisor")) {

@@ -156,6 +156,9 @@ func (r *Runtime) launch(c *container, build func() (*specs.Spec, supervisor.Lau
 	if err := os.MkdirAll(c.file("rootfs"), 0o700); err != nil {
 		return err
 	}
+	var preparing sync.WaitGroup
+	defer preparing.Wait()
+	preparing.Go(r.cgroups.prepareMove)
 	spec, how, err := build()
 	if err != nil {
 		return err
