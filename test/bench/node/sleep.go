@@ -23,8 +23,8 @@ import (
 const (
 	wakings  = 21
 	sleepers = 80
-	// quiet is how long idle CPU is measured for.
-	quiet = 30 * time.Second
+	// quiet is how long idle CPU is measured for. The history takes one sample in that time.
+	quiet = time.Minute
 )
 
 // awaitRest waits until there are just so many pods, all asleep, and the node has had time to tidy up.
