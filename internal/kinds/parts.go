@@ -60,6 +60,7 @@ func partEqual(a, b Object, p part) bool {
 type message interface {
 	Size() int
 	Marshal() ([]byte, error)
+	MarshalToSizedBuffer([]byte) (int, error)
 	Unmarshal([]byte) error
 }
 

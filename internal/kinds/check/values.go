@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -141,16 +142,24 @@ func Immutable[T any](f Field, value, old T) {
 
 type message interface {
 	Size() int
-	Marshal() ([]byte, error)
+	MarshalToSizedBuffer([]byte) (int, error)
 }
+
+// scratch holds the buffers of SameEncoding, which a start calls for every pod.
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 // SameEncoding is a quick test for the usual case in which an update leaves a
 // large part alone. Parts for which it is false may still be [Equal].
 func SameEncoding[T message](a, b T) bool {
-	if a.Size() != b.Size() {
+	size := a.Size()
+	if size != b.Size() {
 		return false
 	}
-	x, errX := a.Marshal()
-	y, errY := b.Marshal()
+	buffer := scratch.Get().(*[]byte)
+	defer scratch.Put(buffer)
+	*buffer = slices.Grow(*buffer, 2*size)
+	x, y := (*buffer)[:size], (*buffer)[size:2*size]
+	_, errX := a.MarshalToSizedBuffer(x)
+	_, errY := b.MarshalToSizedBuffer(y)
 	return errX == nil && errY == nil && bytes.Equal(x, y)
 }
