@@ -57,7 +57,8 @@ func Tune(ctx context.Context, limit int64, started <-chan struct{}) {
 			return
 		case <-collected:
 			now := read()
-			pace(now.live) // first, since asking for huge pages can take seconds
+			// This comes first, since asking for huge pages can take seconds.
+			pace(now.live)
 			if now.allocated-released > headroom/8 { // and not merely because of the last release
 				rest.Reset(quiet)
 			}
