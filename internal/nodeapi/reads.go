@@ -76,10 +76,8 @@ func (k Keys) addPod(state store.Reader, pod *corev1.Pod) {
 			k[kinds.ConfigMaps.Key(ns, config.Name)] = true
 		}
 	}
-	for i := range pod.Spec.Volumes {
-		if claim := objects.ClaimOf(pod, &pod.Spec.Volumes[i]); claim != "" {
-			k.addClaim(state, ns, claim)
-		}
+	for _, claim := range objects.ClaimsOf(pod) {
+		k.addClaim(state, ns, claim)
 	}
 }
 

@@ -15,3 +15,8 @@ func Errorf(code int32, reason metav1.StatusReason, format string, args ...any) 
 		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: fmt.Sprintf(format, args...),
 	}}
 }
+
+// CredentialRefused is what a command says of a 401, for which servers give no reason.
+func CredentialRefused() error {
+	return apierrors.NewUnauthorized("the server refuses the kubeconfig's credential: it may have expired, or been revoked")
+}

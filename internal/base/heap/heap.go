@@ -24,9 +24,9 @@ const (
 	quiet = 10 * time.Second
 )
 
-// Tune paces the collector until ctx ends, unless GOGC says how.
-// Unless GOMEMLIMIT is set, garbage is collected early rather than take the process past limit bytes.
-// Otherwise none is collected until started is closed, since nearly all that a start allocates stays.
+// Tune paces the collector until ctx ends, unless GOGC says how. If started is not nil, the collector
+// rests until that is closed, since nearly all that a start allocates stays.
+// Unless GOMEMLIMIT is set, garbage is always collected rather than take the process past limit bytes.
 func Tune(ctx context.Context, limit int64, started <-chan struct{}) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(limit)

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/base/imageapi"
 )
 
@@ -128,7 +129,7 @@ func (c *Client) open(ctx context.Context, method, path string, query url.Values
 	defer resp.Body.Close()
 	switch code := resp.StatusCode; {
 	case code == http.StatusUnauthorized:
-		return nil, apierrors.NewUnauthorized("the server refuses the kubeconfig's credential: it may have expired, or been revoked")
+		return nil, apistatus.CredentialRefused()
 	case !ours && (code == http.StatusOK || code == http.StatusForbidden || code == http.StatusNotFound):
 		return nil, fmt.Errorf("%s is not a Wherry server that takes images: upgrade it if it is one, or else use an image registry",
 			c.server)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/wherry-k8s/wherry/internal/base/apistatus"
 	"github.com/wherry-k8s/wherry/internal/client/manifest"
 )
 
@@ -64,7 +65,7 @@ func (c *Client) discover(ctx context.Context) error {
 	groups, lists, err := c.discovery.ServerGroupsAndResourcesWithContext(ctx)
 	switch {
 	case apierrors.IsUnauthorized(err):
-		return apierrors.NewUnauthorized("the server refuses the kubeconfig's credential: it may have expired, or been revoked")
+		return apistatus.CredentialRefused()
 	case err != nil && !discovery.IsGroupDiscoveryFailedError(err): // one broken extension must not stop the rest
 		return fmt.Errorf("cannot reach the cluster: %w", err)
 	}

@@ -25,12 +25,8 @@ type volumes struct {
 	exclusive []*corev1.PersistentVolumeClaim
 }
 
-func claimNames(pod *corev1.Pod) (names []string) {
-	for i := range pod.Spec.Volumes {
-		if name := objects.ClaimOf(pod, &pod.Spec.Volumes[i]); name != "" {
-			names = append(names, name)
-		}
-	}
+func claimNames(pod *corev1.Pod) []string {
+	names := objects.ClaimsOf(pod)
 	slices.Sort(names)
 	return slices.Compact(names)
 }

@@ -25,7 +25,7 @@ func usedMark(state store.Reader, volume *corev1.PersistentVolume, claim *corev1
 		if slices.Contains(mountedClaims(pod), claim.Name) {
 			return "true"
 		}
-		names := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return objects.ClaimOf(pod, &v) == claim.Name })
+		names := slices.Contains(objects.ClaimsOf(pod), claim.Name)
 		firstPodWaits = firstPodWaits || names && !volume.CreationTimestamp.Before(&pod.CreationTimestamp)
 	}
 	if mark != "" {

@@ -173,8 +173,7 @@ func holdsClaims(pod *corev1.Pod) bool {
 // consumer returns a pod that holds a claim, or nil.
 func consumer(state store.Reader, claim *corev1.PersistentVolumeClaim) *corev1.Pod {
 	for pod := range kinds.Pods.List(state, claim.Namespace) {
-		isClaim := func(v corev1.Volume) bool { return objects.ClaimOf(pod, &v) == claim.Name }
-		if holdsClaims(pod) && slices.ContainsFunc(pod.Spec.Volumes, isClaim) {
+		if holdsClaims(pod) && slices.Contains(objects.ClaimsOf(pod), claim.Name) {
 			return pod
 		}
 	}

@@ -50,13 +50,7 @@ func allowOrigin(x *exchange, c *filters.CORS) bool {
 }
 
 func matchesOrigin(allowed, origin string) bool {
-	scheme, parent, wild := strings.Cut(allowed, "*")
-	if !wild {
-		return allowed == origin
-	}
-	rest, sameScheme := strings.CutPrefix(origin, scheme)
-	label, under := strings.CutSuffix(rest, parent)
-	return sameScheme && under && oneLabel.MatchString(label)
+	return fitsOrigin(allowed, origin, oneLabel.MatchString)
 }
 
 // allowAsked is CORS as the Gateway API has it. It replaces the pod's CORS headers, and answers every preflight.
@@ -98,11 +92,17 @@ func allowAsked(x *exchange, c *filters.CORS) bool {
 }
 
 func coversOrigin(allowed, origin string) bool {
+	areLabels := func(text string) bool { return text != "" && !strings.ContainsAny(text, ":/") }
+	return allowed == "*" || fitsOrigin(allowed, origin, areLabels)
+}
+
+// fitsOrigin reports whether origin is the allowed one, in which a "*" stands for any text that wildcard accepts.
+func fitsOrigin(allowed, origin string, wildcard func(string) bool) bool {
 	before, after, wild := strings.Cut(allowed, "*")
 	if !wild {
 		return allowed == origin
 	}
 	rest, sameScheme := strings.CutPrefix(origin, before)
-	labels, under := strings.CutSuffix(rest, after)
-	return allowed == "*" || sameScheme && under && labels != "" && !strings.ContainsAny(labels, ":/")
+	text, under := strings.CutSuffix(rest, after)
+	return sameScheme && under && wildcard(text)
 }

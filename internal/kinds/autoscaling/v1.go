@@ -86,7 +86,6 @@ const maxRemainderValues = 50_000
 func toV2(h *autoscalingv1.HorizontalPodAutoscaler) *autoscalingv2.HorizontalPodAutoscaler {
 	var rest remainder
 	text := []byte(h.Annotations[names.AutoscalingV2])
-	// Names must match in case, as they do for CheckQuantities, or "Behavior" would hide a quantity from it.
 	if w := weight.JSON(text); w.Depth > weight.MaxDepth || w.Values > maxRemainderValues ||
 		weight.CheckQuantities(text, &rest) != nil || kjson.UnmarshalCaseSensitivePreserveInts(text, &rest) != nil {
 		rest = remainder{} // absent, or not as it was served

@@ -59,7 +59,7 @@ func (h *Hub) registration(described, old *corev1.Node) []registry.Request {
 		// Admission taints every new node until it is ready, which this one is.
 		n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady })
 	})
-	if old != nil {
+	if old != nil { // The registry would store no unchanged node either, but only after admitting and validating each of thousands.
 		return slices.DeleteFunc(append(nodeUpdates(h.cfg.Registry, described), own), func(req registry.Request) bool {
 			edited, err := req.Edit(old)
 			return err == nil && reflect.DeepEqual(edited, old)
