@@ -100,6 +100,8 @@ FUZZTIME ?= 10s
 fuzz: ## Run each fuzz target for $FUZZTIME, or those whose names match $FUZZ.
 	SUDO=$(SUDO) tools/fuzz $(FUZZTIME) '$(FUZZ)' $(FUZZFLAGS)
 
+# The linter caches findings by content, with their paths, so each checkout needs a cache of its own.
+lint: export GOLANGCI_LINT_CACHE ?= $(HOME)/.cache/golangci-lint$(CURDIR)
 lint: bin/golangci-lint ## Vet and lint all code.
 	go vet -tags=grpcnotrace,upgrade,vm,restic,browser,prometheus,extension,conformance ./...
 	bin/golangci-lint run ./...
