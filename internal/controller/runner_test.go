@@ -23,6 +23,7 @@ import (
 
 	"github.com/wherry-k8s/wherry/internal/controller"
 	"github.com/wherry-k8s/wherry/internal/controller/disruption"
+	"github.com/wherry-k8s/wherry/internal/controller/replicaset"
 	"github.com/wherry-k8s/wherry/internal/kinds"
 	"github.com/wherry-k8s/wherry/internal/registry"
 	"github.com/wherry-k8s/wherry/internal/registry/events"
@@ -144,6 +145,21 @@ func TestAHugeSetTakesTurnsWithOthers(t *testing.T) {
 	if n := w.total("pods"); n != controller.MaxBatch+1 {
 		t.Errorf("the small set got its pod when there were %d, want one batch before it", n)
 	}
+}
+
+func TestFullBatchesFollowEachOtherWithoutAPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const pods = 3 * controller.MaxBatch
+		w := newWorld(t, nil)
+		w.Runner.Close()
+		w.Runner = controller.NewRunner(w.Registry, w.Events, nil, replicaset.New())
+		w.create("rs", "web", fmt.Sprintf("{spec: {replicas: %d}}", pods))
+		w.start()
+		synctest.Wait() // No time passes.
+		if n := w.total("pods"); n != pods {
+			t.Errorf("the set rests with %d pods of %d", n, pods)
+		}
+	})
 }
 
 func TestChangesToManyPodsShareFewPlans(t *testing.T) {

@@ -35,6 +35,7 @@ type turn struct {
 	subject identity
 	past    history
 	result  result
+	written int // writes that stored something
 	pause   time.Duration
 }
 
@@ -82,7 +83,9 @@ func (r *Runner) takeTurn(ctx context.Context, j job) *turn {
 			}
 		}
 	})
-	t.pause += pauseForReading(visited, j.loop.Effort)
+	if t.written < MaxBatch { // After a full batch the next plan has work already, and gains nothing by waiting for more.
+		t.pause += pauseForReading(visited, j.loop.Effort)
+	}
 	t.past.subject = t.subject
 	at, again := r.memory.end(j, t.past, t.result, t.changedSincePlan, r.registry.Clock.Now())
 	if again {

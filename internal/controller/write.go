@@ -146,7 +146,10 @@ func (t *turn) hadEffect(key store.Key, result registry.Result) bool {
 
 func (t *turn) succeeded(ctx context.Context, w Write, key store.Key, result registry.Result) {
 	t.Done = append(t.Done, Outcome{Action: w, Before: t.state.Get(key), After: result.Object})
-	t.result.wrote = t.result.wrote || t.hadEffect(key, result)
+	if t.hadEffect(key, result) {
+		t.result.wrote = true
+		t.written++
+	}
 	t.result.repeated = t.result.repeated || w.BackOff
 	switch {
 	case key == t.Key && result.Deleted:
