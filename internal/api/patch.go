@@ -51,9 +51,11 @@ func (p patch) edit(stored kinds.Object) (kinds.Object, error) {
 	if p.mayReach("spec") || p.Kind.Custom() {
 		return patched, p.apply(current, patched)
 	}
+	spec := p.Kind.New()
+	kinds.CopySpec(spec, stored)
 	kinds.CopySpec(current, nil)
 	err := p.apply(current, patched)
-	kinds.CopySpec(patched, stored.DeepCopyObject().(kinds.Object))
+	kinds.CopySpec(patched, spec.DeepCopyObject().(kinds.Object))
 	return patched, err
 }
 

@@ -71,11 +71,7 @@ func (c *Call) storedSize() int64 {
 	if c.Kind == nil || c.Info.Name == "" {
 		return 0
 	}
-	obj := c.server.store.Durable().Get(c.Kind.Key(c.Namespace, c.Info.Name))
-	if obj == nil {
-		return 0
-	}
-	return int64(c.server.Registry.Catalog.Size(obj))
+	return int64(c.server.store.Durable().Size(c.Kind.Key(c.Namespace, c.Info.Name)))
 }
 
 func (c *Call) takeRoom(size int64) error {

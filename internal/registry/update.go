@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"strconv"
 
+	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -80,7 +82,19 @@ func (r *Registry) prepareUpdate(ctx context.Context, w *Write) (err error) {
 		return err
 	}
 	warn(w)
+	shareWithEarlier(w.After, w.Before)
 	return settle(w)
+}
+
+// shareWithEarlier keeps what shareWithSibling gained, which a client's copy of a pod has lost.
+// A controller then finds the labels of all its pods in one place.
+func shareWithEarlier(obj, earlier kinds.Object) {
+	if pod, ok := obj.(*corev1.Pod); ok {
+		pod.Namespace, pod.Name, pod.UID = earlier.GetNamespace(), earlier.GetName(), earlier.GetUID()
+		if maps.Equal(pod.Labels, earlier.GetLabels()) {
+			pod.Labels = earlier.GetLabels()
+		}
+	}
 }
 
 // prepareUpsert handles an update of an object that does not exist.

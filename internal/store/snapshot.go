@@ -167,6 +167,14 @@ func (s *Snapshot) Get(key Key) Object {
 	return nil
 }
 
+// Size returns the length of the encoding of the object at key, or 0.
+func (s *Snapshot) Size(key Key) int {
+	if it := s.item(key); it != nil {
+		return it.size
+	}
+	return 0
+}
+
 // All yields every object in key order.
 func (s *Snapshot) All() iter.Seq2[Key, Object] { return s.From(Key{}) }
 
