@@ -11,11 +11,19 @@ const (
 	MaxPattern = 2048
 	// maxSteps bounds the size of its program, and so its memory and its work for each byte of a request.
 	maxSteps = 1000
+	// maxTotalSteps bounds the programs of one Ingress or route together.
+	maxTotalSteps = 100_000
 )
 
 // CheckPattern refuses a regular expression that the edge would not match. It compiles
 // nothing, since two kilobytes of repetitions can come to 300,000 steps. An error lacks its subject.
-func CheckPattern(expression string) error {
+func CheckPattern(expression string) error { return new(Patterns).Add(expression) }
+
+// Patterns counts the regular expressions of one Ingress or route.
+type Patterns struct{ steps int }
+
+// Add is CheckPattern, and also refuses an expression for which those before it have left no room.
+func (p *Patterns) Add(expression string) error {
 	tooLarge := errors.New("is too large a regular expression")
 	if len(expression) > MaxPattern {
 		return tooLarge
@@ -24,9 +32,14 @@ func CheckPattern(expression string) error {
 	if invalid := new(syntax.Error); errors.As(err, &invalid) {
 		return fmt.Errorf("is no RE2 regular expression (%s)", invalid.Code)
 	}
-	if steps(parsed) > maxSteps {
+	more := steps(parsed)
+	if more > maxSteps {
 		return tooLarge
 	}
+	if p.steps+more > maxTotalSteps {
+		return fmt.Errorf("takes the regular expressions past %d steps in all", maxTotalSteps)
+	}
+	p.steps += more
 	return nil
 }
 

@@ -104,6 +104,21 @@ func TestARegularExpressionHasABoundedSize(t *testing.T) {
 	s.want("a.test/\nX-Large: a", "web /")
 }
 
+func TestARoutesRegularExpressionsHaveABoundTogether(t *testing.T) {
+	s := newGatewaySite(t)
+	rules := []string{toWeb}
+	for rule := range 15 {
+		var matches []string
+		for match := range 8 {
+			matches = append(matches, fmt.Sprintf("{headers: [{name: x-%d-%d, type: RegularExpression, value: 'a{0,490}'}]}", rule, match))
+		}
+		rules = append(rules, "matches: ["+strings.Join(matches, ", ")+"], "+toOther)
+	}
+	s.route("a", "a.test", rules...)
+	s.want("a.test/\nX-11-7: a", "other /")
+	s.want("a.test/\nX-14-7: a", "web /")
+}
+
 func TestSteps(t *testing.T) {
 	s := newGatewaySite(t)
 	copies := make(chan string, 1)

@@ -15,6 +15,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/wherry-k8s/wherry/internal/base/filters"
+	"github.com/wherry-k8s/wherry/internal/objects"
 )
 
 const (
@@ -110,6 +111,7 @@ type parser struct {
 	regex, canary    bool
 	rewrite, appRoot filters.Template
 	redirect         *filters.Redirect
+	patterns         objects.Patterns
 }
 
 func (p *parser) has(name string) bool {

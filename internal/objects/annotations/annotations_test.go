@@ -2,6 +2,7 @@ package annotations
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -40,6 +41,29 @@ func TestWhereAnAuthURLMayLead(t *testing.T) {
 			if got := strings.Join(s.Refusals, "\n"); !strings.Contains(got, want) || s.Filters.Refuse != (want != "") {
 				t.Errorf("%s: got %q, want %q", url, got, want)
 			}
+		}
+	}
+}
+
+func TestRegularExpressionsHaveABoundTogether(t *testing.T) {
+	for guarded, wantRefusing := range map[bool]int{false: 0, true: 20} {
+		in := objectstest.Ingress("a", "a.test", networkingv1.PathTypeImplementationSpecific, "/a{990}", "web")
+		in.Annotations = map[string]string{nginx + "use-regex": "true"}
+		if guarded {
+			in.Annotations[nginx+"auth-url"] = "https://sso.test"
+		}
+		rule := in.Spec.Rules[0].HTTP
+		rule.Paths = slices.Repeat(rule.Paths, 120)
+		s, served, refusing := Parse(in), 0, 0
+		for _, r := range s.Routes {
+			if r.Refuse {
+				refusing++
+			} else {
+				served++
+			}
+		}
+		if served != 100 || refusing != wantRefusing || !strings.Contains(strings.Join(s.Faults, "\n"), "past 100000 steps in all") {
+			t.Errorf("guarded %t: %d paths are served and %d refuse: %q", guarded, served, refusing, s.Faults)
 		}
 	}
 }

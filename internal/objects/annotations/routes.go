@@ -139,7 +139,11 @@ func (p *parser) addPattern(r Route, exact bool) {
 	if exact {
 		r.Expression += `$`
 	}
-	switch err := cmp.Or(objects.CheckPattern(r.Path), objects.CheckPattern(r.Expression)); {
+	err := objects.CheckPattern(r.Path)
+	if err == nil {
+		err = p.patterns.Add(r.Expression)
+	}
+	switch {
 	case err == nil:
 	case p.Filters.Guards():
 		p.Faults = append(p.Faults, fmt.Sprintf("path %.200q %v, so every path that starts with %.200q is refused", r.Path, err, r.Stem))

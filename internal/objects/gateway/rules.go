@@ -52,11 +52,14 @@ type ruleReader struct {
 	route *Route
 	rule  *Rule
 	index int
+	// patterns are those of the whole route.
+	patterns *objects.Patterns
 }
 
 func readRules[T any](r *resolver, route *Route, from []T, read func(*ruleReader, T)) (rules []*Rule) {
+	var patterns objects.Patterns
 	for i, written := range from {
-		reader := &ruleReader{r, route, &Rule{}, i}
+		reader := &ruleReader{r, route, &Rule{}, i, &patterns}
 		read(reader, written)
 		rule := reader.rule
 		if rule.invalid {
@@ -153,7 +156,7 @@ func (r *ruleReader) addMatch(m Match) {
 		}
 	}
 	for _, expression := range expressions {
-		if err := objects.CheckPattern(expression); err != nil {
+		if err := r.patterns.Add(expression); err != nil {
 			r.refuse("%.200q %v", expression, err)
 			return
 		}
