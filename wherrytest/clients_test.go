@@ -93,6 +93,25 @@ func TestASeedGivesTheSameFaults(t *testing.T) {
 	}
 }
 
+func TestSettleAllWaitsOutABurstOfFailures(t *testing.T) {
+	c := wherrytest.New(t)
+	maps := client(c).CoreV1().ConfigMaps("default")
+	backOff := workqueue.DefaultTypedControllerRateLimiter[int]()
+	var wait time.Duration
+	for range 9 { // Events bring these attempts sooner than the queue would.
+		c.Inject(wherrytest.Unavailable, "create", "configmaps")
+		if _, err := maps.Create(t.Context(), configMap("late"), metav1.CreateOptions{}); err != nil {
+			wait = backOff.When(0)
+		}
+	}
+	retry := time.AfterFunc(wait, func() { ok(maps.Create(t.Context(), configMap("late"), metav1.CreateOptions{})) })
+	defer retry.Stop()
+	c.SettleAll()
+	if _, err := maps.Get(t.Context(), "late", metav1.GetOptions{}); err != nil {
+		t.Errorf("the retry after %s was not waited for: %v", wait, err)
+	}
+}
+
 func TestAWorkQueueKeepsTheClustersTime(t *testing.T) {
 	c := wherrytest.New(t)
 	maps, began := client(c).CoreV1().ConfigMaps("default"), c.Now()

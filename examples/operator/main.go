@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log"
 	"log/slog"
+	"time"
 
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,7 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 )
 
 func main() {
@@ -48,7 +51,10 @@ func newManager(config *rest.Config, options ctrl.Options, planted bug) (ctrl.Ma
 		return nil, err
 	}
 	r := reconciler{manager.GetClient(), manager.GetAPIReader(), planted}
-	return manager, ctrl.NewControllerManagedBy(manager).For(&Site{}).Owns(&appsv1.Deployment{}).Owns(&batchv1.Job{}).Complete(r)
+	// By default the wait between failures grows to a quarter of an hour, which is longer than a test waits.
+	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](5*time.Millisecond, 5*time.Second)
+	return manager, ctrl.NewControllerManagedBy(manager).WithOptions(controller.Options{RateLimiter: retries}).
+		For(&Site{}).Owns(&appsv1.Deployment{}).Owns(&batchv1.Job{}).Complete(r)
 }
 
 func addWebhooks(manager ctrl.Manager) error {

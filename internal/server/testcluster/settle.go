@@ -123,7 +123,7 @@ func (t *traffic) busy(call *api.Call) (end func()) {
 	}
 }
 
-// noteFailure expects a retry. A wait that doubles is never much longer than the failures have lasted.
+// noteFailure expects a retry, as late as if every failure had been of one item in a work queue.
 func (t *traffic) noteFailure(call *api.Call, err error) {
 	verb := call.Info.Verb
 	if verb == "get" && apierrors.IsNotFound(err) {
@@ -140,7 +140,12 @@ func (t *traffic) noteFailure(call *api.Call, err error) {
 		t.firstFailure = now
 	}
 	t.failures++
-	wait := min(now.Sub(t.firstFailure), firstRetry<<min(t.failures, 16), maxRetry)
+	wait := min(firstRetry<<min(t.failures, 16), maxRetry)
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+		// These are common, and the event that mends the cache brings a retry at once. Without
+		// such events, a wait that doubles is never much longer than the failures have lasted.
+		wait = min(wait, now.Sub(t.firstFailure))
+	}
 	if _, told := apierrors.SuggestsClientDelay(err); told || errors.Is(err, errDisconnected) {
 		wait = max(wait, clientRetry)
 	}
